@@ -20,12 +20,12 @@ cogbottle.sam.sam_backward: [needs model@0 loss_fn@1 x@2 y@3, rho=0.05, m=None, 
 cogbottle.sam.sharpness: [needs model@0 loss_fn@1 batches@2]
 cogbottle.sparo.SPARO: [extends Module]
 cogbottle.sparo.SPARO.__init__: [needs self@0 width@1 slots@2 slot_dim@3 attn_dim@4, separate_values=False,
-  group_size=1]
+  group_size=1, zero_bias=True]
 cogbottle.sparo.SPARO.attention: [needs self@0 tokens@1, mask=None@2]
 cogbottle.sparo.SPARO.forward: [needs self@0 tokens@1, mask=None@2]
 cogbottle.sparo.attention_maps: [needs model@0 images@1 captions@2]
 cogbottle.sparo.create_clip: [needs name@0, readout='sparo'@1, slots=64, slot_dim=64, attn_dim=64,
-  separate_values=False, group_size=1, '**options']
+  separate_values=False, group_size=1, zero_bias=True, '**options']
 cogbottle.sparo.create_encoder: [needs backbone@0, readout='sparo'@1, slots=64, slot_dim=64,
   attn_dim=64, heads=8, image_size=None, pretrained=True]
 cogbottle.sparo.evaluate_clip: [needs model@0 folder@1, tokenizer=None, transform=None, batch_size=128,
@@ -122,7 +122,7 @@ sam-imagenet metrics: [accuracy, accuracy_real, accuracy_v2, accuracy_r, accurac
 sparo-shapes arms: [cls, gap, sparo, attn, mixed]
 sparo-shapes settings: [device, checkpoint_seconds, tensorboard, steps, batch_size, lr_cls,
   lr_gap, lr_sparo, lr_attn, lr_mixed, weight_decay, width, layers, embedding_std, slots, slot_dim,
-  attn_dim, teach_relations, split, eval_size]
+  attn_dim, zero_bias, gap_both, teach_relations, split, eval_size]
 sparo-shapes presets: [quick]
 sparo-shapes metrics: [retrieval, hard_negatives, zero_shot, linear_probe, relations, zero_shot_calibrated,
   familiar_calibrated, pure_slots, kept_all, kept_1_same, kept_2_same, kept_4_same, kept_8_same,
@@ -136,10 +136,10 @@ sparo-frozen presets: [quick, full]
 sparo-frozen metrics: [accuracy, accuracy_validation, accuracy_train, parameters]
 sparo-clip arms: [cls, gap, sparo]
 sparo-clip settings: [device, checkpoint_seconds, tensorboard, bf16, fp16, channels_last, compile,
-  recompute, model, slots, slot_dim, attn_dim, separate_values, group_size, image_size, patch,
-  context_length, width, layers, patch_dropout, sources, epochs, epoch_pairs, steps, batch_size,
-  micro_batch, lr, warmup_steps, weight_decay, clip, lanes, max_skipped, workers, benchmarks,
-  limit]
+  recompute, model, slots, slot_dim, attn_dim, separate_values, group_size, zero_bias, gap_both,
+  image_size, patch, context_length, width, layers, patch_dropout, sources, epochs, epoch_pairs,
+  steps, batch_size, micro_batch, lr, warmup_steps, weight_decay, clip, lanes, max_skipped,
+  workers, benchmarks, limit]
 sparo-clip presets: [cc3m, cc12m, cc15m, laion400m, quick]
 sparo-clip metrics: [zero_shot, hard_negatives, retrieval, linear_probe, retrieval_train, skipped_pairs,
   damaged_shards]
@@ -157,7 +157,7 @@ outlook-forgetting metrics: [accuracy, accuracy_validation, memorised, sharpness
 outlook-slots arms: [baseline, il]
 outlook-slots settings: [device, checkpoint_seconds, tensorboard, steps, generations, pupil_steps,
   listener_steps, batch_size, lr_baseline, lr_il, decay_baseline, decay_il, width, slots, slot_dim,
-  split, eval_size]
+  zero_bias, split, eval_size]
 outlook-slots presets: [quick]
 outlook-slots metrics: [disentanglement, purest_colour, purest_shape, purest_size, zero_shot,
   zero_shot_familiar]

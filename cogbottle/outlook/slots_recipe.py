@@ -45,6 +45,7 @@ class SlotsSettings(Settings):
     width: int = setting(48, "size of a token", low=1)
     slots: int = setting(8, "SPARO's slots", low=1)
     slot_dim: int = setting(8, "numbers in a slot, and in its query and keys", low=1)
+    zero_bias: bool = setting(True, "whether SPARO's output bias starts at zero, as the authors'")
     split: str = setting("test", "the held-out pairs to score", choices=("validation", "test"))
     eval_size: int = setting(1000, "pictures in each evaluation", low=2)
 
@@ -64,7 +65,7 @@ class SlotsSettings(Settings):
 
 
 def light_clip(settings: SlotsSettings, arm: str) -> LightCLIP:
-    return LightCLIP(settings.width, settings.slots, settings.slot_dim)
+    return LightCLIP(settings.width, settings.slots, settings.slot_dim, settings.zero_bias)
 
 # %% ../../nbs/ch5_outlook/ref_slots_recipe.ipynb #d3a5a01e
 def examine(model: LightCLIP, split: world.Split, pictures: int) -> dict[str, float]:
@@ -212,4 +213,5 @@ RECIPE = Recipe(
     model=light_clip,
     trainer=SlotsTrainer,
     presets={"quick": {"steps": 400, "generations": 2}},
+    unrecorded={"zero_bias": False},
 )

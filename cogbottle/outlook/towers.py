@@ -27,12 +27,13 @@ def lone_scenes(count: int, pairs: Int[Tensor, " pairs"], rng: torch.Generator) 
 
 # %% ../../nbs/ch5_outlook/ref_towers.ipynb #a35009f7
 class PictureTower(nn.Module):
-    def __init__(self, width: int, slots: int, slot_dim: int) -> None:
+    def __init__(self, width: int, slots: int, slot_dim: int, zero_bias: bool) -> None:
         super().__init__()
         pixels = 3 * world.CELL**2
         layers = nn.Linear(pixels, width), nn.ReLU(), nn.Linear(width, width)
         self.embed = nn.Sequential(nn.LayerNorm(pixels, elementwise_affine=False), *layers)
-        self.norm, self.readout = nn.LayerNorm(width), SPARO(width, slots, slot_dim, slot_dim)
+        self.norm = nn.LayerNorm(width)
+        self.readout = SPARO(width, slots, slot_dim, slot_dim, zero_bias=zero_bias)
 
     def forward(self, pictures: Pictures) -> Encodings:
         cells = pictures.view(-1, 3, world.GRID, world.CELL, world.GRID, world.CELL)
@@ -41,10 +42,10 @@ class PictureTower(nn.Module):
 
 
 class CaptionTower(nn.Module):
-    def __init__(self, width: int, slots: int, slot_dim: int) -> None:
+    def __init__(self, width: int, slots: int, slot_dim: int, zero_bias: bool) -> None:
         super().__init__()
         self.embed = nn.Embedding(len(world.WORDS), width)
-        self.readout = SPARO(width, slots, slot_dim, slot_dim)
+        self.readout = SPARO(width, slots, slot_dim, slot_dim, zero_bias=zero_bias)
 
     def forward(self, captions: Captions) -> Encodings:
         return join_slots(self.readout(self.embed(captions), captions != world.PAD))
@@ -53,10 +54,10 @@ class CaptionTower(nn.Module):
 class LightCLIP(nn.Module):
     "A picture tower and a caption tower that end in the same number of slots."
 
-    def __init__(self, width: int, slots: int, slot_dim: int) -> None:
+    def __init__(self, width: int, slots: int, slot_dim: int, zero_bias: bool = True) -> None:
         super().__init__()
-        self.visual = PictureTower(width, slots, slot_dim)
-        self.text = CaptionTower(width, slots, slot_dim)
+        self.visual = PictureTower(width, slots, slot_dim, zero_bias)
+        self.text = CaptionTower(width, slots, slot_dim, zero_bias)
         self.logit_scale = nn.Parameter(torch.tensor(math.log(1 / 0.07)))
 
     def no_weight_decay(self) -> set[str]:

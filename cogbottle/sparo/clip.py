@@ -13,7 +13,7 @@ from .checks import check_groups, check_sizes
 from .pooling import Average
 from .readout import SPARO
 
-READOUTS = ("cls", "gap", "sparo")
+READOUTS = ("cls", "gap", "gap_both", "sparo")
 
 
 def end_in_slots(tower: Any, **sizes: Any) -> None:
@@ -31,8 +31,10 @@ def end_in_slots(tower: Any, **sizes: Any) -> None:
 def _end_towers(model: Any, readout: str, sizes: dict[str, Any]) -> None:
     from cogbottle.sparo.towers import attach
 
-    model.visual.pool_type = "avg" if readout == "gap" else "tok"
+    model.visual.pool_type = {"gap": "avg_all", "gap_both": "avg"}.get(readout, "tok")
     if readout == "gap":
+        model.visual.final_ln_after_pool = True
+    if readout == "gap_both":
         attach(model.text, Average(model.text.text_projection))
     if readout == "sparo":
         end_in_slots(model.visual, **sizes)
@@ -49,10 +51,13 @@ def create_clip(
     attn_dim: int = 64,
     separate_values: bool = False,
     group_size: int = 1,
+    zero_bias: bool = True,
     **options: Any,
 ) -> Any:
-    """open_clip's model `name`, with both towers ending in `readout`: "sparo", "cls" or "gap".
+    """open_clip's model `name`, with its towers ending in `readout`: "sparo", "cls" or "gap".
 
+    "gap" is the authors' baseline, which averages the image's tokens and keeps the text's end
+    token; "gap_both" averages in both towers.
     The named keywords are `SPARO`'s. `options` go to `open_clip.create_model`; weights named
     by `pretrained` are those of the stock model, and a SPARO read-out starts untrained on top.
 
@@ -66,7 +71,7 @@ def create_clip(
     from cogbottle.sparo.towers import full_config, stock_clip
 
     model = stock_clip(name, **options)
-    _end_towers(model, readout, sizes)
+    _end_towers(model, readout, sizes | {"zero_bias": zero_bias})
     arguments = {"readout": readout, "sizes": sizes, "config": full_config(name, options)}
     model.blueprint = {"maker": "clip", "arguments": arguments}  # for `save`
     return model

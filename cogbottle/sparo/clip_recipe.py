@@ -51,8 +51,9 @@ def build_clip(settings: ClipSettings, arm: str) -> Any:
     side, patch = (towers["vision_cfg"].get(key) for key in ("image_size", "patch_size"))
     if (s.image_size or s.patch) and side and patch and side % patch:
         raise UsageError(f"image_size={side} must be a multiple of the patch, which is {patch}")
-    sizes = ("slots", "slot_dim", "attn_dim", "separate_values", "group_size")
-    return create_clip(name, arm, **{key: getattr(s, key) for key in sizes}, **towers)
+    sizes = ("slots", "slot_dim", "attn_dim", "separate_values", "group_size", "zero_bias")
+    readout = "gap_both" if arm == "gap" and s.gap_both else arm
+    return create_clip(name, readout, **{key: getattr(s, key) for key in sizes}, **towers)
 
 # %% ../../nbs/ch4_sparo/ref_clip_recipe.ipynb #8f94c825
 class WebTokenizer:
@@ -220,7 +221,7 @@ RECIPE = Recipe(
     settings=ClipSettings(),
     arms={
         "cls": "open_clip's model as it is",
-        "gap": "both towers average their tokens",
+        "gap": "the image tower averages its tokens",
         "sparo": "both towers end in slots, in place of their last block",
     },
     default_arms=("cls", "gap", "sparo"),
@@ -232,5 +233,5 @@ RECIPE = Recipe(
     check_data=_read_afresh,
     recorded=recorded,
     table=_table,
-    unrecorded={"fp16": False},
+    unrecorded={"fp16": False, "zero_bias": False, "gap_both": True},
 )

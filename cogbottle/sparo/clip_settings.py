@@ -26,6 +26,8 @@ class ModelSettings(SpeedSettings):
     attn_dim: int = setting(64, "numbers in a slot's query and keys [published]", low=1)
     separate_values: bool = setting(False, "whether values differ from keys [published]")
     group_size: int = setting(1, "slots that share one head's keys [published]", low=1)
+    zero_bias: bool = setting(True, "whether SPARO's output bias starts at zero [published]")
+    gap_both: bool = setting(False, "whether gap averages the caption too [published]")
     image_size: int = setting(0, "pixels along a side; 0 is the model's own [published]", low=0)
     patch: int = setting(0, "pixels along a patch; 0 is the model's own [published]", low=0)
     context_length: int = setting(0, "tokens in a caption; 0 is the model's own [published]", low=0)

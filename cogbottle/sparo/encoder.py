@@ -71,7 +71,14 @@ class Encoder(nn.Module):
     "Images to encodings of `dim` numbers. Only `readout` learns."
 
     def __init__(
-        self, backbone: Tokens, readout: str, slots: int, slot_dim: int, attn_dim: int, heads: int
+        self,
+        backbone: Tokens,
+        readout: str,
+        slots: int,
+        slot_dim: int,
+        attn_dim: int,
+        heads: int,
+        zero_bias: bool = True,
     ) -> None:
         super().__init__()
         self.backbone, self.kind, width = backbone, readout, backbone.width
@@ -83,7 +90,7 @@ class Encoder(nn.Module):
         if readout == "attn":
             self.readout = AttentionPool(width, heads, self.dim)
         if readout == "sparo":
-            self.readout = SPARO(width, slots, slot_dim, attn_dim)
+            self.readout = SPARO(width, slots, slot_dim, attn_dim, zero_bias=zero_bias)
         sizes = {"slots": slots, "slot_dim": slot_dim, "attn_dim": attn_dim, "heads": heads}
         arguments: dict[str, Any] = {"backbone": asdict(backbone.described), "readout": readout}
         arguments |= {name: int(size) for name, size in sizes.items()}

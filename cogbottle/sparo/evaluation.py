@@ -69,8 +69,13 @@ def zero_shot(model: Any, split: Split, pictures: int) -> float:
 # %% ../../nbs/ch4_sparo/l05_evaluation.ipynb #46a71fa7
 def retrieval(model: Any, scenes: Scenes) -> float:
     "Find each caption's picture among all of `scenes`, at the first try."
-    scores = encode(model, world.describe(scenes)) @ encode(model, world.render(scenes)).T
-    return accuracy(scores, torch.arange(len(scores)))
+    captions = world.describe(scenes)
+    scores = encode(model, captions) @ encode(model, world.render(scenes)).T
+    fits = (captions[:, None] == captions).all(dim=2)
+    best_right = scores.masked_fill(~fits, -torch.inf).amax(dim=1)
+    best_wrong = scores.masked_fill(fits, -torch.inf).amax(dim=1)
+    finalists = torch.stack([best_right, best_wrong], dim=1)
+    return accuracy(finalists, torch.zeros(len(scores), dtype=torch.long))
 
 # %% ../../nbs/ch4_sparo/l05_evaluation.ipynb #e9b3754b
 def swap(scenes: Scenes, factor: str) -> Scenes:

@@ -92,6 +92,7 @@ class SPARO(_Folded):
     `mask` is True where a token may be attended. A row with no such token gives zeros.
     With `separate_values`, a slot reports through a second window, and not through its keys.
     `group_size` neighbouring slots share their windows, each with a query of its own.
+    Without `zero_bias`, the output's bias starts at random, where the authors' starts at zero.
 
     >>> SPARO(width=768, slots=64, slot_dim=64, attn_dim=64)(torch.randn(2, 197, 768)).shape
     torch.Size([2, 64, 64])
@@ -106,6 +107,7 @@ class SPARO(_Folded):
         *,
         separate_values: bool = False,
         group_size: int = 1,
+        zero_bias: bool = True,
     ) -> None:
         super().__init__()
         check_sizes(width=width, slots=slots, slot_dim=slot_dim, attn_dim=attn_dim)
@@ -120,6 +122,8 @@ class SPARO(_Folded):
         for window in filter(None, (self.key, self.value)):
             nn.init.xavier_uniform_(window.weight)
         nn.init.zeros_((self.value or self.key).bias)
+        if zero_bias:
+            nn.init.zeros_(self.out.bias)
 
 # %% ../../nbs/ch4_sparo/l03_readout.ipynb #c4d6371a
 def join_slots(slots: Float[Tensor, "batch slots slot_dim"]) -> Float[Tensor, "batch dim"]:

@@ -44,6 +44,8 @@ class ShapesSettings(Settings):
     slots: int = setting(32, "SPARO's slots; every arm's encoding is slots * slot_dim wide", low=1)
     slot_dim: int = setting(16, "numbers in a slot", low=1)
     attn_dim: int = setting(16, "numbers in a slot's query and keys", low=1)
+    zero_bias: bool = setting(True, "whether SPARO's output bias starts at zero, as the authors'")
+    gap_both: bool = setting(False, "whether gap averages the caption too, unlike the authors'")
     teach_relations: str = setting(
         "off",
         "later batches show each scene in several layouts; with sides, lone objects come first",
@@ -65,9 +67,11 @@ def small_clip(settings: ShapesSettings, arm: str) -> Any:
     tower = {"width": settings.width, "layers": settings.layers}
     picture = {"image_size": world.GRID * world.CELL, "patch_size": world.CELL}
     words = {"context_length": world.CONTEXT, "vocab_size": len(world.WORDS)}
+    gap = "gap_both" if settings.gap_both else "gap"
     model = create_clip(
         "ViT-B-32",
-        readout={"attn": "cls", "mixed": "sparo"}.get(arm, arm),
+        readout={"attn": "cls", "mixed": "sparo", "gap": gap}.get(arm, arm),
+        zero_bias=settings.zero_bias,
         slots=settings.slots,
         slot_dim=settings.slot_dim,
         attn_dim=settings.attn_dim,
@@ -168,7 +172,7 @@ RECIPE = Recipe(
     settings=ShapesSettings(),
     arms={
         "cls": "stock CLIP: the class token, and the caption's end token",
-        "gap": "the average of the tokens",
+        "gap": "the average of the picture's tokens, and the caption's end token",
         "sparo": "separately attended slots, in place of the last block",
         "attn": "an ordinary attention pool, after the last block",
         "mixed": "SPARO's heads, mixed by one matrix into an encoding without slots",
@@ -179,5 +183,8 @@ RECIPE = Recipe(
     model=small_clip,
     trainer=ShapesTrainer,
     presets={"quick": {"steps": 800, "lr_cls": 1e-3, "lr_sparo": 2e-3}},
-    unrecorded={"lr_attn": 1.4e-3, "lr_mixed": 1e-3, "teach_relations": "off"},
+    unrecorded={
+        **{"lr_attn": 1.4e-3, "lr_mixed": 1e-3, "teach_relations": "off"},
+        **{"zero_bias": False, "gap_both": True},
+    },
 )

@@ -19,7 +19,7 @@ from ..lab.storage import require_format
 from .clip import create_clip
 from .readout import SPARO
 
-SAVED_FORMAT = 1
+SAVED_FORMAT = 2
 SIZES = ("slots", "slot_dim", "attn_dim", "group_size")
 
 
@@ -92,6 +92,15 @@ def save(model: nn.Module, path: str | PathLike[str]) -> None:
     save_checkpoint(saved, Path(path).expanduser())
 
 # %% ../../nbs/ch4_sparo/ref_saving.ipynb #171a0d6e
+def _upgraded(saved: dict[str, Any]) -> dict[str, Any]:
+    "The blueprint of a saved file, as the newest format has it."
+    blueprint: dict[str, Any] = saved["blueprint"]
+    arguments = blueprint["arguments"]
+    if (saved["format"], blueprint["maker"], arguments.get("readout")) == (1, "clip", "gap"):
+        return blueprint | {"arguments": arguments | {"readout": "gap_both"}}
+    return blueprint
+
+# %% ../../nbs/ch4_sparo/ref_saving.ipynb #c9d966af
 def load(path: str | PathLike[str]) -> Any:
     """The model that `save` wrote: on the CPU, in float32 and in evaluation mode.
 
@@ -105,12 +114,13 @@ def load(path: str | PathLike[str]) -> Any:
         raise UsageError(f"{file} was not written by save; for a run, use cogbottle.load_model")
     require_format(file, saved, SAVED_FORMAT)
     try:
+        blueprint = _upgraded(saved)
         with torch.device("meta"):
-            if name := _misfit(_rebuild(saved["blueprint"]), saved["weights"]):
+            if name := _misfit(_rebuild(blueprint), saved["weights"]):
                 raise UsageError(f"{name} does not fit the model")
     except Exception as error:  # the libraries that build models each raise their own kinds
         reason = str(error).partition("\n")[0]
         raise UsageError(f"cannot rebuild the model in {file}: {reason}") from error
-    model = _rebuild(saved["blueprint"])
+    model = _rebuild(blueprint)
     model.load_state_dict(saved["weights"])
     return model.eval()

@@ -30,7 +30,7 @@ def tiny(readout, seed=0, **options):
     return create_clip("ViT-B-32", readout, slots=4, slot_dim=3, attn_dim=5, **TINY | options)
 
 
-@pytest.fixture(params=["cls", "gap", "sparo"])
+@pytest.fixture(params=["cls", "gap", "gap_both", "sparo"])
 def readout(request):
     return request.param
 
@@ -126,11 +126,28 @@ def test_padding_changes_no_encoding(readout):
 
 
 @pytest.mark.parametrize("projection", [{}, {"proj_bias": True}, {"proj_type": "none"}])
-def test_gap_is_the_mean_of_the_stock_tokens_up_to_the_end_token(projection):
-    stock, gap = (tiny(name, text_cfg=TEXT | projection) for name in ("cls", "gap"))
+def test_gap_both_is_the_mean_of_the_stock_tokens_up_to_the_end_token(projection):
+    stock, gap = (tiny(name, text_cfg=TEXT | projection) for name in ("cls", "gap_both"))
     stock.text.pool_type = stock.visual.pool_type = "none"
     assert_close(gap.encode_text(IDS)[0], stock.encode_text(IDS)[0, :5].mean(0))
     assert_close(gap.encode_image(IMAGES), stock.encode_image(IMAGES)[:, 1:].mean(1))
+
+
+def test_gap_normalises_the_mean_of_all_image_tokens_and_keeps_the_end_token():
+    """As `global_average_pool` does in ankitkv/sparo-clip, whose script sets it for images only."""
+    stock, gap = tiny("cls"), tiny("gap")
+    tower = stock.visual
+    tokens = tower.transformer(tower._embeds(IMAGES))
+    assert tokens.shape[1] == 1 + 4
+    assert_close(gap.encode_image(IMAGES), tower.ln_post(tokens.mean(1)) @ tower.proj)
+    assert_close(gap.encode_text(IDS), stock.encode_text(IDS))
+
+
+def test_the_output_biases_start_at_zero_and_nothing_else_depends_on_that():
+    zero, drawn = (tiny("sparo", zero_bias=each).state_dict() for each in (True, False))
+    changed = [name for name in zero if not torch.equal(zero[name], drawn[name])]
+    assert changed == ["visual.readout.out.bias", "text.readout.out.bias"]
+    assert not any(zero[name].any() for name in changed)
 
 
 def test_an_end_token_that_is_not_the_highest_id():

@@ -29,6 +29,7 @@ def path(tmp_path):
     [
         {"readout": "cls"},
         {"readout": "gap"},
+        {"readout": "gap_both"},
         {"separate_values": True, "group_size": 2},
         {"name": "ViT-B-32-quickgelu"},
         {"force_quick_gelu": True, "output_dict": True, "init_logit_bias": -3.0},
@@ -97,7 +98,7 @@ def test_other_files_are_named_for_what_they_are(path):
         (lambda: path.write_bytes(whole[:-9]), "damaged"),
         (lambda: torch.save(tiny().state_dict(), path), "not a cogbottle checkpoint"),
         (lambda: save_checkpoint(tiny().state_dict(), path), "use cogbottle.load_model"),
-        (lambda: save_checkpoint({"format": 2, "blueprint": {}}, path), "upgrade cogbottle"),
+        (lambda: save_checkpoint({"format": 3, "blueprint": {}}, path), "upgrade cogbottle"),
         (lambda: (path.unlink(), path.mkdir()), "is a folder"),
     ]:
         write()
@@ -123,8 +124,11 @@ def test_a_blueprint_can_only_describe_its_own_weights(part, change, message, pa
         load(path)
 
 
-def test_a_file_of_format_1_still_gives_its_encodings(root):
-    """Never regenerate these two files."""
+@pytest.mark.parametrize(("model", "encodings"), [("clip", "encodings"), ("gap", "gap-encodings")])
+def test_a_file_of_format_1_still_gives_its_encodings(root, model, encodings, path):
+    """Never regenerate these files."""
     folder = root / "tests/stored/saved1"
-    then = load_checkpoint(folder / "encodings.safetensors")
-    assert_close(load(folder / "clip.safetensors")(IMAGES, IDS)[:2], (then["image"], then["text"]))
+    then = load_checkpoint(folder / f"{encodings}.safetensors")
+    save(loaded := load(folder / f"{model}.safetensors"), path)
+    for each in (loaded, load(path)):
+        assert_close(each(IMAGES, IDS)[:2], (then["image"], then["text"]))
