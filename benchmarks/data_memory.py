@@ -22,11 +22,12 @@ from torch import Tensor, nn
 
 from cogbottle.cli.checking import check_data
 from cogbottle.data.backbones import Backbone
-from cogbottle.data.class_folders import as_bytes, open_image
+from cogbottle.data.class_folders import as_bytes
 from cogbottle.data.features import cached_features
 from cogbottle.data.imagenet import read_imagenet, wordnet_labels
 from cogbottle.data.pair_order import Faults, PairOrder
 from cogbottle.data.pairs import find_pairs
+from cogbottle.data.photos import open_image
 from cogbottle.sam.cifar_splits import Stored, read_splits
 
 SIDE, CLASSES, SHARD, BATCH, LANES = 64, 10, 100, 100, 4

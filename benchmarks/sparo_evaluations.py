@@ -18,8 +18,8 @@ from typing import Any
 import open_clip
 import timm
 import torch
-from PIL import Image
 
+from cogbottle.data.photos import open_image
 from cogbottle.data.sugarcrepe import Item, read_items, read_sugarcrepe, sugarcrepe_files
 from cogbottle.lab.provenance import environment
 from cogbottle.lab.records import RECORD_FORMAT, Record, RunRecord, write_record
@@ -60,7 +60,7 @@ def as_classifier(sample: Path, transform: Any) -> float:
     network = timm.create_model(RESNET, pretrained=True).eval()
     lists: Any = timm.data
     names, files = lists.ImageNetInfo().label_names(), sorted(sample.glob("n*/*"))
-    said = [network(transform(Image.open(file).convert("RGB"))[None]).argmax() for file in files]
+    said = [network(transform(open_image(file))[None]).argmax() for file in files]
     return fmean(names[label] == file.parent.name for label, file in zip(said, files, strict=True))
 
 

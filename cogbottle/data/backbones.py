@@ -19,7 +19,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from .class_folders import decoded
+from .photos import open_image
 from ..lab.errors import UsageError, require_name
 
 SIDE, STRIDE = 224, 16
@@ -27,8 +27,7 @@ SIDE, STRIDE = 224, 16
 
 def read_image(path: Path) -> Tensor:
     "An image as RGB bytes of shape (224, 224, 3)."
-    with decoded(path) as image:
-        resized = image.convert("RGB").resize((SIDE, SIDE), Image.Resampling.BICUBIC)
+    resized = open_image(path).resize((SIDE, SIDE), Image.Resampling.BICUBIC)
     return torch.from_numpy(np.array(resized))
 
 # %% ../../nbs/data/backbones.ipynb #c70741c1

@@ -20,7 +20,7 @@ from PIL import Image
 
 from .limits import OverLimit
 from .names import as_stored
-from .photos import open_photo
+from .photos import open_image
 from ..lab.errors import UsageError
 
 # In order of preference, without capitals, spaces or underscores.
@@ -60,7 +60,7 @@ class Listed:
         file, *captions = self.row(index)
         name = f"the image {file!r} in {self.name}"
         try:
-            return open_photo(as_stored(self.base, file), name), captions[choice % len(captions)]
+            return open_image(as_stored(self.base, file), name), captions[choice % len(captions)]
         except OverLimit:
             raise
         except UsageError as error:

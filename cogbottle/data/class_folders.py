@@ -4,16 +4,14 @@
 
 # %% auto #0
 __all__ = ['SUFFIXES', 'LEFTOVERS', 'SPLITS', 'subfolders', 'images_in', 'class_folders', 'LabelledImages', 'read_class_folders',
-           'split_folders', 'undecoded', 'decoded', 'as_rgb', 'open_image', 'as_bytes', 'load_images']
+           'split_folders', 'as_bytes', 'load_images']
 
 # %% ../../nbs/data/class_folders.ipynb #77c44c79
 import os
 import unicodedata
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
-from io import BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +19,9 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from .limits import MAX_NESTING, OverLimit, require_size, too_many_pixels
+from .limits import MAX_NESTING, OverLimit
 from .names import Packed
+from .photos import open_image
 from ..lab.errors import UsageError, require_folder, require_name
 
 SUFFIXES = (
@@ -33,6 +32,7 @@ SUFFIXES = (
     ".bmp",
     ".gif",
     ".webp",
+    ".avif",
     ".tif",
     ".tiff",
     ".ppm",
@@ -116,43 +116,6 @@ def split_folders(folder: Path) -> dict[str, Path]:
     "Those of `train`, `val` and `test` that `folder` has, under any of their usual names."
     found = {name.lower(): path for name, path in subfolders(folder).items()}
     return {split: found[name] for split in SPLITS for name in SPLITS[split][::-1] if name in found}
-
-# %% ../../nbs/data/class_folders.ipynb #cb5bc7a3
-@contextmanager
-def undecoded(source: Path | bytes, name: str = "") -> Iterator[Image.Image]:
-    "An image of which only the header has been read. Messages call it `name`, or by its path."
-    name = name or ("the image" if isinstance(source, bytes) else f"the image {source}")
-    try:
-        with Image.open(BytesIO(source) if isinstance(source, bytes) else source) as image:
-            require_size(name, *image.size)
-            yield image
-    except Image.DecompressionBombError as error:
-        raise too_many_pixels(name) from error
-    except OverLimit:
-        raise
-    except Exception as error:  # each of Pillow's decoders has its own ways to fail
-        raise UsageError(f"{name} is damaged or cannot be read") from error
-
-
-@contextmanager
-def decoded(source: Path | bytes, name: str = "") -> Iterator[Image.Image]:
-    "The image in a file or in bytes, as it was stored."
-    with undecoded(source, name) as image:
-        image.load()
-        yield image
-
-# %% ../../nbs/data/class_folders.ipynb #76e0035d
-def as_rgb(image: Image.Image) -> Image.Image:
-    "A copy of `image` with three bytes to a pixel. Transparency is dropped."
-    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
-        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)).convert("RGB")
-    return (image.convert("RGBA") if image.mode == "P" else image).convert("RGB")
-
-
-def open_image(path: Path) -> Image.Image:
-    "An image, decoded, in RGB."
-    with decoded(path) as image:
-        return as_rgb(image)
 
 # %% ../../nbs/data/class_folders.ipynb #c295ddab
 def as_bytes(image: Image.Image) -> Tensor:

@@ -18,7 +18,8 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from .class_folders import as_bytes, open_image
+from .class_folders import as_bytes
+from .photos import open_image
 
 
 def random_box(width: int, height: int, least_area: float, draw: Random) -> tuple[int, ...]:

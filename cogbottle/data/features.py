@@ -24,8 +24,8 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from .backbones import Backbone
-from .class_folders import undecoded
 from .files import read_array, stamp
+from .photos import undecoded
 from ..lab.errors import UsageError
 
 FEATURES_FORMAT = 1  # raise it whenever the layout or the treatment of the images changes

@@ -16,7 +16,6 @@ from tqdm.auto import tqdm
 from cogbottle.data.class_folders import (
     LabelledImages,
     images_in,
-    open_image,
     read_class_folders,
     split_folders,
     subfolders,
@@ -25,6 +24,7 @@ from .crops import cores
 from .imagenet import imagenet_notes, read_imagenet
 from .imagenet_layouts import NAMES
 from .names import Packed
+from .photos import open_image
 from ..lab.errors import UsageError
 
 NAMED = 20  # damaged images that are listed; the rest are counted

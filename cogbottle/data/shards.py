@@ -22,7 +22,7 @@ from .class_folders import LEFTOVERS, SUFFIXES
 from .files import parse_json, read_json, stamp
 from .limits import OverLimit
 from .names import Packed, as_stored
-from .photos import open_photo
+from .photos import open_image
 from ..lab.errors import UsageError
 
 Span = tuple[int, int]  # where a member's bytes begin, and how many there are
@@ -103,7 +103,7 @@ class OpenShard:
             raise UsageError(f"{key} in {self.name} has no {lacking}")
         content, name = self._bytes(spans["image"]), f"the image {key} in {self.name}"
         try:
-            return open_photo(content, name), caption
+            return open_image(content, name), caption
         except OverLimit:
             raise
         except UsageError as error:

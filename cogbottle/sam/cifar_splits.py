@@ -18,8 +18,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..data.class_folders import load_images, open_image
+from ..data.class_folders import load_images
 from ..data.names import Packed
+from ..data.photos import open_image
 from ..data.splits import Pool, choose_splits
 from ..lab.errors import UsageError
 from .classifier import Split

@@ -14,10 +14,10 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from ..data.class_folders import LabelledImages, open_image
+from ..data.class_folders import LabelledImages
 from ..data.coco import CaptionedImages
 from ..data.imagenet import SETS, ImageNetSet
-from ..data.photos import open_photo
+from ..data.photos import open_image
 from ..data.sugarcrepe import SugarCrepe
 from ..lab.errors import UsageError
 from .bench_folders import Probe, absences
@@ -36,7 +36,7 @@ def drawn(count: int, limit: int | None) -> list[int]:
 def opener(images: LabelledImages) -> Callable[[Path], Image.Image]:
     "How to open one of `images`."
     if not isinstance(images, ImageNetSet):
-        return open_photo
+        return open_image
 
     def without_border(path: Path) -> Image.Image:
         if min((image := open_image(path)).size) <= 2 * images.border:
@@ -114,7 +114,7 @@ def sit_sugarcrepe(sitting: Sitting, sugar: SugarCrepe) -> None:
     names = sorted({item.filename for item in sugar.items})
     paths = [sugar.images / names[place] for place in drawn(len(names), sitting.limit)]
     encodings, kept = sitting.examinee.images(
-        "SugarCrepe", paths, open_photo, absences(sugar.absent)
+        "SugarCrepe", paths, open_image, absences(sugar.absent)
     )
     rows = {paths[place].name: row for row, place in enumerate(kept)}
     items = [item for item in sugar.items if item.filename in rows]
@@ -128,7 +128,7 @@ def sit_retrieval(sitting: Sitting, coco: CaptionedImages) -> None:
     "Match photographs and captions. A skipped photograph takes its captions with it."
     order = drawn(len(coco), sitting.limit)
     paths = [coco.paths[place] for place in order]
-    encodings, kept = sitting.examinee.images("COCO", paths, open_photo, absences(coco.absent))
+    encodings, kept = sitting.examinee.images("COCO", paths, open_image, absences(coco.absent))
     told = [coco.captions[order[place]] for place in kept]
     captions = sitting.examinee.texts([caption for some in told for caption in some])
     owners = torch.tensor([row for row, some in enumerate(told) for _ in some])

@@ -8,17 +8,15 @@ __all__ = ['DINOV2', 'Description', 'untrained', 'preprocessing', 'is_foreign', 
 # %% ../../nbs/ch4_sparo/ref_networks.ipynb #89abcfbf
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
 import torch
-from PIL import Image, ImageOps
 from torch import Tensor, nn
 
 from ..data.backbones import loading
-from ..data.class_folders import as_rgb
+from ..data.photos import as_shown
 from ..lab.errors import UsageError, require_name
 from .checks import check_sizes
 
@@ -68,13 +66,6 @@ def untrained(described: Description) -> nn.Module:
         raise UsageError(f"cannot build {described.architecture}: {reason}") from error
 
 # %% ../../nbs/ch4_sparo/ref_networks.ipynb #cb054f20
-def _upright_rgb(image: Image.Image) -> Image.Image:
-    image.load()
-    with suppress(Exception):  # the pixels are whole, whatever is wrong with the camera's notes
-        image = ImageOps.exif_transpose(image)
-    return as_rgb(image)
-
-
 def preprocessing(described: Description) -> Callable[[Any], Tensor]:
     "A function from a PIL image to what the network takes."
     from timm.data.transforms_factory import create_transform
@@ -87,7 +78,7 @@ def preprocessing(described: Description) -> Callable[[Any], Tensor]:
         crop_pct=described.crop_pct,
         crop_mode=described.crop_mode,
     )
-    prepare: Callable[[Any], Tensor] = type(transform)([_upright_rgb, *transform.transforms])
+    prepare: Callable[[Any], Tensor] = type(transform)([as_shown, *transform.transforms])
     return prepare
 
 # %% ../../nbs/ch4_sparo/ref_networks.ipynb #96805a57

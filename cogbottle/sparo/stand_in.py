@@ -17,9 +17,9 @@ from PIL import ImageOps
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..data.class_folders import open_image
 from ..data.imagenet import read_set, subset_labels, wordnet_names
 from ..data.objectnet import BORDER, FOLDERS, OVERLAP
+from ..data.photos import open_image
 
 
 class StandIn(nn.Module):

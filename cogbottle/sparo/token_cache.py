@@ -18,9 +18,9 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from ..data.class_folders import open_image
 from ..data.features import cached_at
 from ..data.files import stamp
+from ..data.photos import open_image
 from ..data.splits import Pool
 from ..lab.errors import UsageError
 from .encoder import Tokens

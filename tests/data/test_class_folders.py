@@ -6,10 +6,10 @@ from PIL import Image
 
 from cogbottle.data.class_folders import (
     load_images,
-    open_image,
     read_class_folders,
     split_folders,
 )
+from cogbottle.data.photos import open_image
 from cogbottle.lab.errors import UsageError
 
 
@@ -61,7 +61,7 @@ def test_an_unknown_class_and_an_empty_folder_are_named(tmp_path):
 def test_every_kind_of_grey_reads_as_the_same_grey(tmp_path, mode, kind):
     image = Image.new("RGB", (12, 8), (102,) * 3)
     image = Image.new(mode, (12, 8), 102 * 257) if mode == "I;16" else image.convert(mode)
-    extra = {"transparency": bytes([128] * 256)} if mode == "P" else {}
+    extra = {"transparency": bytes([254] * 256)} if mode == "P" else {}
     image.save(tmp_path / "a.JPEG", kind, **extra)
     pixels = load_images([tmp_path / "a.JPEG"], 4)
     assert pixels.shape == (1, 3, 4, 4) and (pixels.int() - 102).abs().max() <= 2

@@ -11,11 +11,11 @@ import pytest
 from PIL import Image
 
 from cogbottle.cli.checking import check_data
-from cogbottle.data.class_folders import open_image
 from cogbottle.data.imagenet import read_imagenet
 from cogbottle.data.imagenet_layouts import NAMES
 from cogbottle.data.names import Packed, as_stored
 from cogbottle.data.pairs import find_pairs
+from cogbottle.data.photos import open_image
 from cogbottle.il.clevr_recipe import clevr_corpus
 from cogbottle.il.files import load_shapes
 from cogbottle.il.gqa_files import read_gqa

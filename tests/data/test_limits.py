@@ -14,13 +14,13 @@ from PIL import Image
 
 from cogbottle.cli.checking import check_data
 from cogbottle.data.backbones import Backbone, read_image
-from cogbottle.data.class_folders import open_image, read_class_folders, undecoded
+from cogbottle.data.class_folders import read_class_folders
 from cogbottle.data.features import cached_features
 from cogbottle.data.files import parse_json
 from cogbottle.data.limits import OverLimit
 from cogbottle.data.pair_order import Faults, PairOrder
 from cogbottle.data.pairs import find_pairs
-from cogbottle.data.photos import open_photo
+from cogbottle.data.photos import open_image, undecoded
 from cogbottle.il.clevr_programs import to_prefix
 from cogbottle.il.gqa_files import semantic_to_prefix
 
@@ -37,7 +37,7 @@ def claiming(width, height):
 HUGE = claiming(20_000, 20_000)
 
 
-@pytest.mark.parametrize("read", [open_image, open_photo, read_image])
+@pytest.mark.parametrize("read", [open_image, read_image])
 @pytest.mark.parametrize("pillows_own", [Image.MAX_IMAGE_PIXELS, None])
 def test_an_image_is_refused_from_its_header(tmp_path, monkeypatch, read, pillows_own):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", pillows_own)
