@@ -225,6 +225,7 @@ website:
               - nbs/lab/speed.ipynb
               - nbs/lab/records.ipynb
               - nbs/lab/provenance.ipynb
+              - nbs/lab/inputs.ipynb
               - nbs/lab/folders.ipynb
               - nbs/lab/runs.ipynb
               - nbs/lab/style.ipynb
@@ -236,6 +237,7 @@ website:
             contents:
               - nbs/data/files.ipynb
               - nbs/data/names.ipynb
+              - nbs/data/tables.ipynb
               - nbs/data/limits.ipynb
               - nbs/data/download.ipynb
               - nbs/data/archives.ipynb

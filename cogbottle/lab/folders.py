@@ -15,19 +15,20 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from .errors import UsageError
+from .recipe import Recipe
 from .records import Record, read_record
 from .settings import experiment
 
 # %% ../../nbs/lab/folders.ipynb #0bde5a46
-def _difference(old: Record, new: Record, unrecorded: Mapping[str, Any]) -> str | None:
+def _difference(old: Record, new: Record, recipe: Recipe[Any]) -> str | None:
     "How the experiment in `old` differs from the one in `new`, if it does."
     there, here = (
         {"recipe": record["recipe"], "data": record["provenance"].get("data")}
-        | experiment({**unrecorded, **record["config"]})
+        | experiment({**recipe.unrecorded, **record["config"]})
         for record in (old, new)
     )
     for name, value in there.items():
-        if here.get(name) != value:
+        if here.get(name) != value and name not in recipe.scoring:
             return f"{name} is {value} there and {here.get(name)} here"
     return None
 
@@ -48,7 +49,7 @@ class RunFolder:
     def model(self, arm: str, seed: int) -> Path:
         return self.checkpoint(arm, seed).with_name("model.safetensors")
 
-    def earlier_record(self, new: Record, unrecorded: Mapping[str, Any]) -> Record | None:
+    def earlier_record(self, new: Record, recipe: Recipe[Any]) -> Record | None:
         "The record already here, if any. Raises if it is of another experiment than `new`."
         holds_weights = any(self.path.glob("*-seed*/*.safetensors"))
         if not self.record.exists():
@@ -60,11 +61,19 @@ class RunFolder:
         old = read_record(self.record)
         if not (old["runs"] or holds_weights):
             return None  # a false start: there is nothing to lose
-        if difference := _difference(old, new, unrecorded):
+        if difference := _difference(old, new, recipe):
             raise UsageError(
                 f"{self.path} holds another experiment ({difference}): choose another --out"
             )
         return old
+
+    def require_same_inputs(self, then: Mapping[str, str], now: Mapping[str, str]) -> None:
+        "Raise unless training would read what it read when this folder was begun."
+        if changed := [name for name in then if now.get(name) != then[name]]:
+            raise UsageError(
+                f"{self.path} was begun with other {' and other '.join(changed)}: "
+                "restore them, or choose another --out"
+            )
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -43,6 +43,7 @@ class Run:
     world: World = World()
     data: Path | None = None
     folder: Path | None = None  # for files of the run's own, such as predictions
+    held_out: tuple[str, ...] | None = None  # `Trainer.held_out`, when the folder was begun
 
     def generator(self, *labels: int | str) -> torch.Generator:
         "A CPU generator fixed by the seed and `labels`, the same on every process."
@@ -78,6 +79,7 @@ class Trainer(ABC):
     model: nn.Module  # saved at the end; the same kind that `Recipe.model` builds
     steps: int
     notes: Sequence[str] = ()  # what the user should know about the data, given these settings
+    held_out: Sequence[str] = ()  # splits that the data lacked, cut from its training split
 
     @property
     def log_every(self) -> int:
@@ -103,6 +105,18 @@ class Trainer(ABC):
     @abstractmethod
     def evaluate(self) -> Mapping[str, float]:
         "The run's metrics. Called once, at the end, in evaluation mode, without gradients."
+
+    def reevaluate(self, metrics: Mapping[str, float]) -> Mapping[str, float]:
+        "A finished run's new `metrics`. Only `model` has been restored, and no other state."
+        return self.evaluate()
+
+    def training_inputs(self) -> Mapping[str, str]:
+        "A digest of each thing that training reads from files, under a name for messages."
+        return {}
+
+    def scored_inputs(self) -> Mapping[str, str]:
+        "The same for the data that are only scored."
+        return {}
 
     def close(self) -> None:  # noqa: B027
         "Let go of any worker processes. Called when the steps end, however they end."
@@ -150,6 +164,7 @@ class Recipe(Generic[S]):
     table: Callable[[Record], str] = lambda record: summary(record)  # what the command prints
     unrecorded: Mapping[str, Any] = field(default_factory=dict)
     former: tuple[Former[S], ...] = ()
+    scoring: tuple[str, ...] = ()
 
     def preset(self, name: str | None = None, **changes: Any) -> S:
         "The settings of preset `name`, or the defaults, with `changes` on top."

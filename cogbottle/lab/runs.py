@@ -6,24 +6,26 @@
 __all__ = ['run_recipe']
 
 # %% ../../nbs/lab/runs.ipynb #41802f8f
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from .checkpoints import save_checkpoint
+from .checkpoints import load_checkpoint, save_checkpoint
 from .curves import require_tensorboard
 from .errors import UsageError, require_folder, require_name
 from .folders import RunFolder
-from .loop import Result, fit
+from .inputs import one_command
+from .loop import Result, fit, rescore
 from .processes import World, choose_device, join_world
 from .provenance import command_line, environment
 from .recipe import Recipe, Run
-from .records import RECORD_FORMAT, Record, RunRecord, write_record
+from .records import RECORD_FORMAT, Inputs, Record, RunRecord, arms_of, write_record
 from .resuming import Saves
 from .settings import S
 
@@ -36,13 +38,60 @@ def _data_notes(recipe: Recipe[S], data: Path | None) -> list[str]:
         raise UsageError(f"{recipe.name} has its data built in, and takes no --data")
     return recipe.check_data(data)
 
+# %% ../../nbs/lab/runs.ipynb #db57629f
+@dataclass(frozen=True)
+class _Survey:
+    "What the trainers of all the arms say about their data."
+
+    notes: list[str]
+    held_out: list[str]
+    training: dict[str, dict[str, str]]  # by arm
+    scored: dict[str, dict[str, str]]
+
+
+def _survey(recipe: Recipe[S], settings: S, arms: Sequence[str], run: Run) -> _Survey:
+    found, recorded = _Survey([], [], {}, {}), recipe.recorded(settings)
+    scoring = {f"setting {name}": str(getattr(recorded, name)) for name in recipe.scoring}
+    for arm in dict.fromkeys(arms):
+        trainer = recipe.trainer(settings, replace(run, arm=arm))
+        found.notes.extend(trainer.notes)
+        found.held_out[:] = trainer.held_out
+        found.training[arm] = dict(run.world.on_first(trainer.training_inputs))
+        scored = run.world.on_first(trainer.scored_inputs)
+        found.scored[arm] = {**scored, **scoring} if run.data else {}
+    return found
+
+
+def _key(run: RunRecord) -> str:
+    return f"{run['arm']}-seed{run['seed']}"
+
+
+def _outdated(record: Record, survey: _Survey, folder: RunFolder) -> list[RunRecord]:
+    "The finished runs that have not been scored on all that is now here."
+    scored = record["inputs"]["scored"] if "inputs" in record else {}
+    return [
+        run
+        for run in record["runs"]
+        if not survey.scored[run["arm"]].items() <= scored.get(_key(run), {}).items()
+        and (_key(run) in scored or folder.model(run["arm"], run["seed"]).exists())
+    ]
+
 # %% ../../nbs/lab/runs.ipynb #284e05d8
 def _carry_on(
-    recipe: Recipe[S], folder: RunFolder, record: Record, wanted: set[tuple[str, int]]
+    folder: RunFolder,
+    old: Record | None,
+    record: Record,
+    survey: _Survey,
+    wanted: set[tuple[str, int]],
 ) -> Record:
     "`record` with the runs that `folder` already holds, saved there."
-    if old := folder.earlier_record(record, recipe.unrecorded):
-        if wanted <= {(run["arm"], run["seed"]) for run in old["runs"]}:
+    if old:
+        if "inputs" in old:
+            for arm, then in old["inputs"]["training"].items():
+                folder.require_same_inputs(then, survey.training[arm])
+            record["inputs"] = old["inputs"] | {"training": survey.training}
+        finished = {(run["arm"], run["seed"]) for run in old["runs"]}
+        if wanted <= finished and not _outdated(old, survey, folder):
             return old
         record["runs"], before, now = old["runs"], old["provenance"], record["provenance"]
         now["seconds"] = before.pop("seconds", 0.0)
@@ -55,13 +104,28 @@ def _carry_on(
     return record
 
 
-def _add(record: Record, arm: str, seed: int, result: Result) -> None:
+def _update_scores(
+    record: Record, run: RunRecord, fresh: Mapping[str, float], scored: Mapping[str, str]
+) -> None:
+    before = record["inputs"]["scored"].get(_key(run))
+    if before is None:  # an older record does not say what it scored, so it only gains metrics
+        run["metrics"] = {**fresh, **run["metrics"]}
+    elif before.keys() <= scored.keys():
+        run["metrics"] = dict(fresh)
+    else:  # the scores on a set that has since been removed are still this model's
+        run["metrics"] = {**run["metrics"], **fresh}
+    record["inputs"]["scored"][_key(run)] = {**(before or {}), **scored}
+
+
+def _add(record: Record, arm: str, seed: int, result: Result, survey: _Survey) -> None:
     seconds = round(result.seconds, 1)
     record["runs"].append(
         RunRecord(
             arm=arm, seed=seed, metrics=result.metrics, seconds=seconds, history=result.history
         )
     )
+    if "inputs" in record:
+        record["inputs"]["scored"][_key(record["runs"][-1])] = survey.scored[arm]
     record["provenance"]["seconds"] = round(record["provenance"]["seconds"] + seconds, 1)
 
 
@@ -94,11 +158,14 @@ def _new_record(
     )
 
 
-def _claim(recipe: Recipe[S], folder: RunFolder, record: Record, held: ExitStack) -> None:
+def _claim(
+    recipe: Recipe[Any], folder: RunFolder, record: Record, held: ExitStack
+) -> Record | None:
     held.enter_context(folder.locked())
-    folder.earlier_record(record, recipe.unrecorded)
+    return folder.earlier_record(record, recipe)
 
 # %% ../../nbs/lab/runs.ipynb #ef06f37c
+@one_command()
 def run_recipe(
     recipe: Recipe[S],
     settings: S,
@@ -119,22 +186,37 @@ def run_recipe(
     folder = RunFolder(out) if out else None
     with join_world(device) as world, ExitStack() as held:
         record = _new_record(recipe, settings, arms, seeds, data, device, world)
-        existed = folder and world.on_first(folder.path.exists)
+        old, existed = None, folder and world.on_first(folder.path.exists)
         if folder and existed:
-            world.on_first(partial(_claim, recipe, folder, record, held))
-        for arm in arms:  # some settings can be judged only against the data, as a trainer is built
-            found = recipe.trainer(settings, Run(arm, seeds.start, device, world, data)).notes
-            notes = list(dict.fromkeys([*notes, *found]))
+            old = world.on_first(partial(_claim, recipe, folder, record, held))
+        begun = old.get("inputs") if old else None
+        held_out = tuple(begun["held_out"]) if begun else None
+        stored = [*(arms_of(old) if old else ()), *(begun["training"] if begun else ())]
+        place = Run(arms[0], seeds.start, device, world, data, held_out=held_out)
+        survey = _survey(recipe, settings, [*arms, *stored], place)
+        notes = list(dict.fromkeys([*notes, *survey.notes]))
         if data:
             record["provenance"]["notes"] = notes
+            record["inputs"] = Inputs(training=survey.training, held_out=survey.held_out, scored={})
         if folder:
             if not existed:
-                world.on_first(partial(_claim, recipe, folder, record, held))
-            record = world.on_first(
-                lambda: _carry_on(recipe, folder, record, set(product(arms, seeds)))
-            )
+                old = world.on_first(partial(_claim, recipe, folder, record, held))
+            wanted = set(product(arms, seeds))
+            record = world.on_first(partial(_carry_on, folder, old, record, survey, wanted))
         for note in notes:
             say(f"note: {note}")
+
+        if folder:
+            for run in _outdated(record, survey, folder):
+                arm, seed = run["arm"], run["seed"]
+                say(f"{recipe.name}: {arm}, seed {seed} is scored on the data that are here now")
+                path = folder.model(arm, seed)
+                finished_run = replace(place, arm=arm, seed=seed, folder=path.parent)
+                weights = load_checkpoint(path)
+                fresh = rescore(recipe, settings, finished_run, weights, run["metrics"])
+                _update_scores(record, run, fresh, survey.scored[arm])
+                world.on_first(partial(write_record, record, folder.record))
+
         finished = {(run["arm"], run["seed"]) for run in record["runs"]}
         for number, (seed, arm) in enumerate(product(seeds, arms), start=1):
             name = f"{recipe.name} [{number}/{len(seeds) * len(arms)}]: {arm}, seed {seed}"
@@ -144,8 +226,17 @@ def run_recipe(
             checkpoint = folder.checkpoint(arm, seed) if folder else None
             verb = "resumes" if checkpoint and Saves(checkpoint).present() else "starts"
             say(f"{name} {verb} on {device}")
-            result = fit(recipe, settings, arm, seed, data=data, world=world, checkpoint=checkpoint)
-            _add(record, arm, seed, result)
+            result = fit(
+                recipe,
+                settings,
+                arm,
+                seed,
+                data=data,
+                world=world,
+                checkpoint=checkpoint,
+                held_out=held_out,
+            )
+            _add(record, arm, seed, result, survey)
             if folder:
                 world.on_first(partial(_save, folder, record, arm, seed, result))
     return record

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from cogbottle.data.files import read_array, read_lines
+from cogbottle.data.files import decode, read_array, read_lines
 from cogbottle.lab.errors import UsageError
 
 
@@ -13,10 +15,28 @@ def test_lines_read_alike_however_they_were_saved(tmp_path, saved):
     assert read_lines(tmp_path / "file") == ["a", "", "b"]
 
 
+@given(
+    st.text(st.characters(codec="utf-8", exclude_characters="\ufeff")),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_any_unicode_text_is_decoded_exactly(text, encoding):
+    assert str(decode(text.encode(encoding))) == text
+
+
+@pytest.mark.parametrize("rows", [0, 300, 700_000])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+def test_a_few_accents_are_not_taken_for_another_language(rows, encoding):
+    for caption in ("naïve – “ok”", "niño €5", "a’s dog", "½ ° ©", "é"):
+        text = "image,caption\n" + "a.jpg,a dog runs\n" * rows + f"b.jpg,{caption}\n"
+        assert str(decode(text.encode(encoding))) == text
+
+
+@given(st.binary())
+def test_any_bytes_open(content):
+    assert len(str(decode(content))) <= len(content)
+
+
 def test_unreadable_text_names_the_file(tmp_path):
-    (tmp_path / "wide.txt").write_text("a", "utf-16")
-    with pytest.raises(UsageError, match="wide.txt is not UTF-8"):
-        read_lines(tmp_path / "wide.txt")
     with pytest.raises(UsageError, match="cannot read .*absent"):
         read_lines(tmp_path / "absent")
 
