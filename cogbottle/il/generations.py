@@ -45,11 +45,20 @@ def schedule(generations: int, limits: dict[str, Limit]) -> Iterator[tuple[int, 
                 step += 1
 
 # %% ../../nbs/ch2_il/l08_generations.ipynb #3b5702ef
+class _Omitted(int):
+    "A default that can be told from the same number given on purpose."
+
+
+_NO_STEPS = _Omitted(0)
+
+
 def _check(phases: dict[str, Phase[T]], limits: dict[str, Limit]) -> None:
     "Fail now, and not at the end of the first generation."
     for name, phase in phases.items():
         if not callable(phase):
             raise TypeError(f"{name} must be a function of (generation, step), not {phase!r}")
+        if limits[name] is _NO_STEPS:
+            raise ValueError(f"{name} needs listener_steps, the number of its steps")
         if not callable(limits[name]):
             _count(f"the step limit of {name}", limits[name])
 
@@ -63,14 +72,15 @@ def iterate(
     generations: int,
     interact_steps: Limit,
     speaker_steps: Limit,
-    listener_steps: Limit = 0,
+    listener_steps: Limit = _NO_STEPS,
     start: int = 0,
 ) -> Iterator[Step[T]]:
     """Run iterated learning, one step each time the iterator is advanced.
 
     Each phase is called as `phase(generation, step)`, both counted from 0, and takes one step.
     `transmit` is called once a generation. Replace an agent at step 0 of its learning phase.
-    The last generation only interacts. Yields `(generation, phase, step, result)`.
+    `learn_listener` and `listener_steps` must be given together. The last generation only
+    interacts. Yields `(generation, phase, step, result)`.
 
     A limit may be a function of the generation. It is asked before every step, so a phase can
     end itself. `start` skips that many steps without running them, to resume; limits must then

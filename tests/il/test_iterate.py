@@ -67,6 +67,22 @@ def test_the_listener_is_optional():
     assert {phase for _, phase, _ in calls} == set(PHASES[:3])
 
 
+def test_a_listener_needs_its_steps_which_may_be_zero():
+    limits = {name: limit for name, limit in LIMITS.items() if name != "listener_steps"}
+    with pytest.raises(ValueError, match="learn_listener needs listener_steps"):
+        iterate(**recording([]), **limits)
+    steps = iterate(**recording([]), **limits, listener_steps=0)
+    assert {step.phase for step in steps} == set(PHASES[:3])
+
+
+@given(st.integers(1, 4), *[st.integers(0, 3)] * 3)
+def test_every_phase_takes_the_steps_that_it_was_given(generations, interact, speaker, listener):
+    limits = dict(zip(LIMITS, (generations, interact, speaker, listener), strict=True))
+    taken = [step.phase for step in iterate(**recording([]), **limits)]
+    between = [(generations - 1) * count for count in (1, speaker, listener)]
+    assert [*map(taken.count, PHASES)] == [generations * interact, *between]
+
+
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
