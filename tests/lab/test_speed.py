@@ -1,0 +1,60 @@
+import pytest
+import torch
+
+from cogbottle.lab.speed import fast_kernels
+
+MATMUL, CUDNN, CUDA = torch.backends.cuda.matmul, torch.backends.cudnn, torch.device("cuda")
+
+
+@pytest.fixture(autouse=True)
+def defaults_afterwards():
+    yield
+    torch.set_float32_matmul_precision("highest")
+    MATMUL.fp32_precision = torch.backends.mkldnn.matmul.fp32_precision = "none"
+    CUDNN.benchmark = CUDNN.deterministic = False
+
+
+def flags():
+    try:
+        older = MATMUL.allow_tf32, torch.get_float32_matmul_precision()
+    except RuntimeError:  # PyTorch refuses these once only the newer flag has been set
+        older = None
+    return MATMUL.fp32_precision, older, CUDNN.benchmark
+
+
+@pytest.mark.parametrize(
+    "choose",
+    [
+        lambda: None,
+        lambda: setattr(CUDNN, "benchmark", True),
+        lambda: setattr(MATMUL, "allow_tf32", True),
+        lambda: setattr(MATMUL, "allow_tf32", False),
+        lambda: setattr(MATMUL, "fp32_precision", "tf32"),
+        lambda: setattr(MATMUL, "fp32_precision", "ieee"),
+        lambda: torch.set_float32_matmul_precision("medium"),
+    ],
+)
+def test_the_caller_gets_its_flags_back_even_after_an_error(choose):
+    choose()
+    before = flags()
+    with pytest.raises(KeyboardInterrupt), fast_kernels(CUDA):
+        assert (MATMUL.fp32_precision, CUDNN.benchmark) == ("tf32", True)
+        raise KeyboardInterrupt
+    assert flags() == before
+
+
+def test_the_flags_that_torch_compile_reads_agree():
+    with fast_kernels(CUDA):
+        assert flags() == ("tf32", (True, "high"), True)
+
+
+def test_a_cpu_changes_nothing():
+    before = flags()
+    with fast_kernels(torch.device("cpu")):
+        assert flags() == before
+
+
+def test_deterministic_algorithms_are_not_timed():
+    CUDNN.deterministic = True
+    with fast_kernels(CUDA):
+        assert not CUDNN.benchmark
