@@ -48,6 +48,7 @@ $(BIN)/python:
 
 .venv/.library: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing into .venv. PyTorch is large, so the first time takes a few minutes."
+	$(BIN)/python tools/install_torch.py
 	$(INSTALL) .
 	@# Build the font cache now, or its notice lands in a notebook's output.
 	@$(BIN)/python -c "import matplotlib.pyplot"

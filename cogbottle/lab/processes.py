@@ -25,6 +25,22 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 # %% ../../nbs/lab/processes.ipynb #4b84ef7e
+def _require_kernels(index: int) -> None:
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    if not built:  # ROCm names its architectures otherwise
+        return
+    gpu = torch.cuda.get_device_capability(index)
+    for kind, major, minor in built:
+        if (int(major), int(minor)) <= gpu and (kind == "compute" or int(major) == gpu[0]):
+            return
+    build = "its build for CUDA 12.6" if gpu < (7, 5) else "a build for a later CUDA"
+    raise UsageError(
+        f"PyTorch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(index)} "
+        f"(compute capability {gpu[0]}.{gpu[1]}): install {build}, as docs/scaling.md shows, "
+        "or give device=cpu"
+    )
+
+# %% ../../nbs/lab/processes.ipynb #121abe24
 def choose_device(name: str = "auto") -> torch.device:
     "The device that `name` asks for. Under `torchrun`, each process takes its own GPU."
     gpus, has_mps = torch.cuda.device_count(), torch.backends.mps.is_available()
@@ -35,6 +51,7 @@ def choose_device(name: str = "auto") -> torch.device:
         index = int(numbered[1] or os.environ.get("LOCAL_RANK", 0))
         if index >= gpus:
             raise UsageError(f"device cuda:{index} is not available: PyTorch sees {gpus} CUDA GPUs")
+        _require_kernels(index)
         return torch.device("cuda", index)
     require_name("device", name, ["auto", "cpu", "cuda", "mps"])
     if name == "mps" and not has_mps:
@@ -142,7 +159,7 @@ class World(Peers):
 # %% ../../nbs/lab/processes.ipynb #e61bb8d6
 @contextmanager
 def join_world(device: torch.device) -> Iterator[World]:
-    "Meet the other processes that `torchrun` started, if it started any."
+    "Meet the other processes that `torchrun` or Slurm started, if there are any."
     if device.type == "cuda":
         torch.cuda.set_device(device)
     starts_group = int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized()

@@ -7,7 +7,10 @@ from cogbottle.lab.processes import choose_device
 
 @pytest.fixture
 def machine(monkeypatch):
-    def equip(gpus=0, mps=False):
+    def equip(gpus=0, mps=False, capability=(8, 0), built="sm_75 sm_80 sm_90 sm_120"):
+        monkeypatch.setattr(torch.cuda, "get_arch_list", built.split)
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: capability)
+        monkeypatch.setattr(torch.cuda, "get_device_name", lambda index: "Tesla")
         monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
         monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
         monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
@@ -37,3 +40,23 @@ def test_a_missing_device_is_refused(machine, name, message):
     machine(gpus=1)
     with pytest.raises(UsageError, match=message):
         choose_device(name)
+
+
+@pytest.mark.parametrize(
+    "capability, built",
+    [((8, 9), "sm_86"), ((7, 0), "sm_70"), ((12, 0), "compute_90"), ((9, 0), "sm_90a gfx90a")]
+    + [((12, 1), "sm_120"), ((9, 4), "gfx942")],
+)
+def test_a_gpu_with_kernels_is_taken(machine, capability, built):
+    machine(1, capability=capability, built=built)
+    assert choose_device() == torch.device("cuda:0")
+
+
+@pytest.mark.parametrize(
+    "capability, advice", [((7, 0), "CUDA 12.6"), ((6, 1), "CUDA 12.6"), ((10, 0), "a later CUDA")]
+)
+def test_a_gpu_without_kernels_is_refused(machine, capability, advice):
+    machine(1, capability=capability)
+    with pytest.raises(UsageError, match=f"no kernels for the Tesla .*{advice}"):
+        choose_device()
+    assert choose_device("cpu") == torch.device("cpu")
