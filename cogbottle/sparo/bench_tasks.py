@@ -130,10 +130,11 @@ def sit_retrieval(sitting: Sitting, coco: CaptionedImages) -> None:
     paths = [coco.paths[place] for place in order]
     encodings, kept = sitting.examinee.images("COCO", paths, open_image, absences(coco.absent))
     told = [coco.captions[order[place]] for place in kept]
-    captions = sitting.examinee.texts([caption for some in told for caption in some])
+    written = [caption for some in told for caption in some]
+    captions = sitting.examinee.texts(written)
     owners = torch.tensor([row for row, some in enumerate(told) for _ in some])
     for prefix, (images, texts) in sitting.each_view(encodings, captions):
-        sitting.record(prefix, recalls(images, texts, owners))
+        sitting.record(prefix, recalls(images, texts, owners, written))
 
 # %% ../../nbs/ch4_sparo/ref_bench_tasks.ipynb #6b812418
 def sit_probe(sitting: Sitting, probe: Probe) -> None:

@@ -1,6 +1,7 @@
 import json
 import shutil
 from types import SimpleNamespace
+from unittest import mock
 
 import open_clip
 import pytest
@@ -17,7 +18,7 @@ from cogbottle.data.imagenet import wordnet_labels
 from cogbottle.data.sugarcrepe import CATEGORIES
 from cogbottle.lab.errors import UsageError
 from cogbottle.lab.records import read_record, scores
-from cogbottle.sparo import bench_probe, bench_tasks, create_clip
+from cogbottle.sparo import bench_probe, bench_scores, bench_tasks, create_clip
 from cogbottle.sparo.bench_model import CLIP_VOCABULARY
 from cogbottle.sparo.bench_probe import Rows, choose_penalty, fit_logistic, probe_accuracy
 from cogbottle.sparo.bench_scores import candidates, hits, recalls
@@ -166,18 +167,61 @@ def test_sugarcrepe_and_retrieval_by_hand(tmp_path):
     assert "retrieval_text_to_image_5" not in found  # among five, it could not fail
 
 
-@given(st.integers(0, 10**6), st.integers(11, 20))
-def test_recall_agrees_with_counting_rivals_one_query_at_a_time(seed, count):
-    generator = torch.Generator().manual_seed(seed)
-    images, texts = (torch.randint(3, (n, 4), generator=generator).float() for n in (count, 60))
-    owners = torch.arange(60) % count
-    table, right = texts @ images.T, owners[:, None] == torch.arange(count)
-    found = recalls(images, texts, owners)
+def test_a_caption_that_two_images_share_is_right_for_both(tmp_path):
+    write_captioned(tmp_path, [(0, 100), (1, 101), (2, 102)])
+    file = tmp_path / "coco/annotations/captions_val2017.json"
+    coco = json.loads(file.read_text())
+    coco["annotations"][3]["caption"] = NAMES[0]  # the second caption of image 1
+    write(file, coco)
+    found = read(tmp_path, tasks="retrieval")
+    assert found["retrieval"] == found["retrieval_image_to_text_1"] == 1
+
+
+def literal_recalls(images, captions, owners, texts):
+    """From the whole table of scores, one query at a time."""
+    table, owns = captions @ images.T, owners[:, None] == torch.arange(len(images))
+    right = ((texts[:, None] == texts).float() @ owns.float()).bool()
+    found = {}
     for way, pair in {"text_to_image": (table, right), "image_to_text": (table.T, right.T)}.items():
-        ahead = [int((row[~own] >= row[own].max()).sum()) for row, own in zip(*pair, strict=True)]
-        for k in (1, 5, 10):
-            expected = sum(n < k for n in ahead) / len(ahead)
-            assert found[f"retrieval_{way}_{k}"] == pytest.approx(expected)
+        for k in (k for k in (1, 5, 10) if k < len(images)):
+            marks = []
+            for row, own in zip(*pair, strict=True):
+                best = row[own].max() if own.any() else -torch.inf
+                ahead = ~(row[~own] < best)
+                last = len(ahead) > 0 and ahead.all()
+                marks.append(best > -torch.inf and ahead.sum() < k and not last)
+            found[f"retrieval_{way}_{k}"] = sum(map(bool, marks)) / len(marks)
+    return found | {"retrieval": found["retrieval_text_to_image_1"]}
+
+
+@given(
+    st.integers(0, 10**6), st.integers(2, 20), st.integers(1, 40), st.integers(3, 50), st.booleans()
+)
+def test_recall_agrees_with_counting_rivals_one_query_at_a_time(seed, count, told, block, shared):
+    generator = torch.Generator().manual_seed(seed)
+    images, written = (
+        torch.randint(-1, 3, (n, 4), generator=generator).float() for n in (count, told)
+    )
+    if seed % 4 == 0:
+        images[0] = written[0] = torch.nan
+    owners, drawn = (torch.randint(n, (told,), generator=generator) for n in (count, told))
+    texts = drawn if shared else torch.arange(told)
+    with mock.patch.object(bench_scores, "CPU_BLOCK", block):
+        found = recalls(images, written[texts], owners, texts if shared else None)
+    assert found == pytest.approx(literal_recalls(images, written[texts], owners, texts))
+
+
+@pytest.mark.parametrize(("count", "dim"), [(3, 4096), (12, 100), (515, 768)])
+def test_rounding_gives_a_collapsed_model_nothing(count, dim):
+    owners = torch.arange(count + 7) % count
+    for vector in (
+        torch.ones(dim),
+        *torch.rand(3, dim, generator=torch.Generator().manual_seed(0)),
+    ):
+        for unit in (F.normalize(vector, dim=0), vector):
+            for texts in (None, owners % 2):
+                same = unit.expand(count, -1), unit.expand(len(owners), -1)
+                assert set(recalls(*same, owners, texts).values()) == {0}
 
 
 def test_scores_are_not_rounded_by_the_callers_autocast():

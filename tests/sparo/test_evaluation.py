@@ -85,3 +85,10 @@ def test_a_hard_negative_changes_only_what_it_should(factor, changed):
 def test_impossible_galleries_are_refused(split, pictures):
     with pytest.raises(ValueError, match="a gallery"):
         gallery(split, pictures)
+
+
+def test_either_picture_is_right_for_a_caption_that_two_share():
+    scenes = gallery("test", 20)
+    twice = world.Scenes(*(torch.cat([part, part]) for part in scenes))
+    assert evaluation.retrieval(Perfect(), twice) == 1
+    assert evaluation.retrieval(Constant(), twice) == 0
