@@ -1,4 +1,4 @@
-"""Fetch CC12M (Changpinyo et al. 2021) with img2dataset."""
+"""Fetch the shards of CC12M (Changpinyo et al. 2021), or scrape the list given with --from."""
 
 import sys
 

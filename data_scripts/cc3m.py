@@ -1,4 +1,4 @@
-"""Fetch CC3M (Sharma et al. 2018) with img2dataset, from the list given with --from."""
+"""Fetch the shards of CC3M (Sharma et al. 2018), or scrape the list given with --from."""
 
 import sys
 

@@ -21,6 +21,10 @@ from .workplace import is_there, move_in, workplace
 from ..lab.errors import UsageError
 
 # %% ../../nbs/data/getting.ipynb #0c4841a1
+def _some(names: Sequence[str]) -> Sequence[str]:
+    return [*names[:3], "the like"] if len(names) > 10 else names
+
+
 def _files_in(given: Sequence[Path], names: Sequence[str]) -> Iterator[Path]:
     for path in given:
         if not path.exists():
@@ -30,7 +34,7 @@ def _files_in(given: Sequence[Path], names: Sequence[str]) -> Iterator[Path]:
         elif found := [p for name in names for p in path.glob(name) if not p.name.startswith(".")]:
             yield from found
         else:
-            raise UsageError(f"the folder {path} has no {' or '.join(names)}")
+            raise UsageError(f"the folder {path} has no {' or '.join(_some(names))}")
 
 
 def _match(given: Sequence[Path], files: Sequence[Published]) -> dict[str, Path]:
@@ -39,7 +43,7 @@ def _match(given: Sequence[Path], files: Sequence[Published]) -> dict[str, Path]
         named = [name for name in names if name.lower() == path.name.lower() or len(names) == 1]
         sized = [file.name for file in files if file.size and file.size == path.stat().st_size]
         if not (name := next(iter(named + sized), None)):
-            raise UsageError(f"{path} should be named as one of: {', '.join(names)}")
+            raise UsageError(f"{path} should be named as one of: {', '.join(_some(names))}")
         if not matched.setdefault(name, path).samefile(path):
             raise UsageError(f"both {matched[name]} and {path} are given as {name}")
     return matched
@@ -167,26 +171,52 @@ def _get_parts(name: str, source: Source, folder: Path, supply: _Supply, passwor
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 # %% ../../nbs/data/getting.ipynb #95aa3e45
-def _get_shards(
+def _get_shards(source: Source, folder: Path, supply: _Supply) -> None:
+    names = {file.name for file in source.shards}
+    if others := sorted(path for path in folder.glob("*.tar") if path.name not in names):
+        raise UsageError(f"{others[0]} is not a shard of this set: choose a new or empty folder")
+    missing = [file for file in source.shards if not (folder / file.name).exists()]
+    supply.say(f"{folder} lacks {len(missing):,} of the {len(names):,} files of {source.summary}")
+    for file in sorted(missing, key=lambda file: file.name not in supply.local):
+        with supply.take(file) as path:
+            if file.name in supply.local:
+                path = shutil.copyfile(path, supply.work / f"{file.name}.copy")
+            path.rename(folder / file.name)
+
+# %% ../../nbs/data/getting.ipynb #5b2d0e62
+def _scrape(
     name: str, folder: Path, given: Sequence[Path], supply: _Supply, overrides: Sequence[str]
 ) -> None:
     source, lists = find_source(name), supply.work / "lists"
     assert source.addresses
     paths = {path.resolve(): path for path in _files_in(given, [source.addresses.name])}
-    kept = any(path.suffix != ".partial" for path in lists.glob("*"))
+    kept = _has_lists(supply.work)
+    instead = "give no settings, and finished shards are fetched instead"
     if not (paths or kept or source.addresses.url):
-        raise UsageError(f"to get {name}, {source.needs}")
+        needs = source.needs or f"give {source.addresses.name} with --from FILE; or {instead}"
+        raise UsageError(f"to get {name}, {needs}")
     command = img2dataset_command(overrides)
     require_own(folder, kept)
     if paths:
         keep_lists([paths[path] for path in sorted(paths)], source, folder, lists)
     elif not kept:
-        with supply.take(source.addresses) as path:
-            keep_lists([path], source, folder, lists)
+        try:
+            with supply.take(source.addresses) as path:
+                keep_lists([path], source, folder, lists)
+        except UsageError as error:
+            raise UsageError(f"{error}; or {instead}") from error
         path.unlink()
     fetch_images(command, lists, folder, supply.say)
 
-# %% ../../nbs/data/getting.ipynb #5b2d0e62
+
+def _has_lists(work: Path) -> bool:
+    return any(path.suffix != ".partial" for path in work.glob("lists/*"))
+
+
+def _are_shards(given: Sequence[Path]) -> bool:
+    return all(path.suffix in (".tar", ".json") or any(path.glob("*.tar")) for path in given)
+
+# %% ../../nbs/data/getting.ipynb #b6dd7ebb
 def get_data(
     name: str,
     folder: Path,
@@ -202,8 +232,10 @@ def get_data(
     if overrides and not source.addresses:
         raise UsageError(f"unexpected argument {overrides[0]!r}: {name} has no settings")
     with workplace(folder, name) as work:
-        if source.addresses:
-            _get_shards(name, folder, given, _Supply({}, work, checksums, say), overrides)
+        if source.shards and _are_shards(given) and not (overrides or _has_lists(work)):
+            _get_shards(source, folder, _Supply(_match(given, source.shards), work, checksums, say))
+        elif source.addresses:
+            _scrape(name, folder, given, _Supply({}, work, checksums, say), overrides)
         else:
             local = _match(given, [file for part in source.parts for file in part.files()])
             _get_parts(name, source, folder, _Supply(local, work, checksums, say), password)

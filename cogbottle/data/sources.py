@@ -31,10 +31,11 @@ class Part:
 
 @dataclass(frozen=True)
 class Source:
-    "A data set: either `parts` to unpack, or a list of `addresses` for img2dataset."
+    "A data set: `parts` to unpack; or finished `shards`, or `addresses` for img2dataset, or both."
 
     summary: str
     parts: tuple[Part, ...] = ()
+    shards: tuple[Published, ...] = ()
     addresses: Published | None = None
     columns: tuple[str, ...] = ()  # of a list that is a TSV file; otherwise the lists are Parquet
     needs: str = ""  # what a person must do first
@@ -114,7 +115,8 @@ SOURCES["imagenet"] = Source(
     "ImageNet, ILSVRC 2012 (Russakovsky et al. 2015), 155 GB",
     (Part(_VAL, ".", "val", "sort", labels=_KIT), Part(_TRAIN, ".", "train", "class tars")),
     needs="sign in at https://image-net.org/challenges/LSVRC/2012/2012-downloads.php and get "
-    f"{_VAL.name} with {_KIT.name}, or {_TRAIN.name}, or all three; give each with --from FILE",
+    f"{_VAL.name} with {_KIT.name}, or {_TRAIN.name}, or all three; give each with --from FILE. "
+    "Or get the shards of timm/imagenet-1k-wds from the Hugging Face hub, which need no unpacking",
 )
 
 # %% ../../nbs/data/sources.ipynb #f80eb46a
@@ -192,15 +194,21 @@ SOURCES["sugarcrepe"] = Source(
 )
 
 # %% ../../nbs/data/sources.ipynb #a5855ad4
+def _pixparse(name: str, **counts: int) -> tuple[Published, ...]:
+    tars = [f"{name}-{split}-{n:04}.tar" for split, count in counts.items() for n in range(count)]
+    base = f"{_HUB}/pixparse/{name}-wds/resolve/main"
+    return tuple(_at(f"{base}/{file}") for file in ("_info.json", *tars))
+
+
 SOURCES["cc3m"] = Source(
-    "Conceptual Captions (Sharma et al. 2018), through img2dataset",
+    "Conceptual Captions (Sharma et al. 2018), as pixparse/cc3m-wds, about 280 GB",
+    shards=_pixparse("cc3m", validation=16, train=576),
     addresses=Published("Train_GCC-training.tsv"),
     columns=("caption", "url"),
-    needs="get the training split's list from "
-    "https://ai.google.com/research/ConceptualCaptions/download, and give it with --from FILE",
 )
 SOURCES["cc12m"] = Source(
-    "Conceptual 12M (Changpinyo et al. 2021), through img2dataset",
+    "Conceptual 12M (Changpinyo et al. 2021), as pixparse/cc12m-wds, about 1 TB",
+    shards=_pixparse("cc12m", train=2176),
     addresses=_at("https://storage.googleapis.com/conceptual_12m/cc12m.tsv"),
     columns=("url", "caption"),
 )

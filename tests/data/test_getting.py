@@ -43,7 +43,7 @@ def site(site, packed):
         ("gqa new/data --from .", "has no images.zip or questions1.2.zip"),
         ("imagenet new/data", "sign in at https://image-net.org"),
         ("objectnet new/data", "read its licence"),
-        ("cc3m new/data", "ConceptualCaptions/download"),
+        ("cc3m new/data image_size=64", "--from FILE; or give no settings"),
         ("laion400m new/data", "accept its terms"),
         ("cc12m new/data incremental_mode=overwrite", "unknown setting 'incremental_mode'"),
         ("cc12m new/data thread_count=0", "at least 1"),

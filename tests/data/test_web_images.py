@@ -5,6 +5,7 @@ import io
 import json
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,6 +16,7 @@ from PIL import Image
 
 from cogbottle.cli.checking import check_data
 from cogbottle.data.pairs import find_pairs
+from cogbottle.data.sources import SOURCES
 from cogbottle.data.web_images import rewrite_list
 
 CAPTIONS = ['"an open quote', "un café", "a\ttab"]
@@ -105,7 +107,62 @@ def test_other_faults(get, program, monkeypatch, tmp_path):
     program.status = 1
     assert "failed with status 1" in get("cc3m got --from mine.tsv")[1]
     monkeypatch.setattr(shutil, "which", lambda name, path=None: None)
-    assert "pipx install img2dataset" in get("cc12m new")[1] and not (tmp_path / "new").exists()
+    assert "pipx install img2dataset" in get("cc12m new --from mine.tsv")[1]
+    assert not (tmp_path / "new").exists()
+
+
+def test_a_dead_list_points_to_the_finished_shards(site, get, program):
+    site.errors = [403]
+    assert "finished shards are fetched instead" in get("cc12m got retries=2")[1]
+
+
+@pytest.mark.parametrize(
+    "name, count, last", [("cc3m", 593, "train-0575"), ("cc12m", 2177, "train-2175")]
+)
+def test_the_addresses_of_the_finished_shards(name, count, last):
+    files, hub = SOURCES[name].shards, "https://huggingface.co/datasets"
+    assert len({file.name for file in files}) == count
+    assert files[-1].url == f"{hub}/pixparse/{name}-wds/resolve/main/{name}-{last}.tar"
+
+
+@pytest.fixture
+def hub(site, shards, monkeypatch):
+    """pixparse/cc3m-wds in miniature: one shard of validation pairs, and two to train on."""
+    files = [SOURCES["cc3m"].shards[place] for place in (0, 1, 17, 18)]
+    monkeypatch.setitem(SOURCES, "cc3m", replace(SOURCES["cc3m"], shards=files))
+    names, tars = [file.name for file in files[1:]], shards("spare", sizes=(2, 4, 3)).glob("*.tar")
+    splits = {
+        "validation": {"filenames": names[:1], "shard_lengths": [2], "num_samples": 2},
+        "train": {"filenames": names[1:], "shard_lengths": [4, 3], "num_samples": 7},
+    }
+    site.files = {name: tar.read_bytes() for name, tar in zip(names, sorted(tars), strict=True)}
+    site.files["_info.json"] = json.dumps({"name": "cc3m", "splits": splits}).encode()
+    site.redirects = True
+    return site
+
+
+def test_finished_shards_are_fetched_once_and_need_no_program(hub, get, tree, tmp_path):
+    last = hub.files.pop("cc3m-train-0001.tar")
+    assert "cc3m-train-0001.tar: the server answers 404" in get("cc3m got")[1]
+    hub.files["cc3m-train-0001.tar"], hub.cuts, hub.asked = last, [1000], []
+    assert get("cc3m got")[0] == 0 and tree(tmp_path / "got") == hub.files
+    assert hub.asked == [("cc3m-train-0001.tar", 0), ("cc3m-train-0001.tar", 1000)]
+    assert check_data(tmp_path / "got")["problems"] == []
+    assert len(find_pairs(tmp_path / "got")) == 7
+
+
+@pytest.mark.parametrize("given", ["own", "own/cc3m-train-0000.tar"])
+def test_own_copies_of_shards_are_used_and_kept(hub, get, tree, tmp_path, given):
+    (own := tmp_path / "own/cc3m-train-0000.tar").parent.mkdir()
+    own.write_bytes(hub.files.pop(own.name))
+    assert get(f"cc3m got --from {given}")[0] == 0
+    assert tree(tmp_path / "got") == hub.files | tree(own.parent) and own.exists()
+
+
+def test_two_copies_of_a_set_are_never_mixed(hub, get, program, shards):
+    assert "00000.tar is not a shard of this set" in get(f"cc3m {shards()}")[1]
+    assert get("cc3m got")[0] == 0
+    assert "in img2dataset's way" in get("cc3m got --from mine.tsv")[1]
 
 
 @given(captions=st.lists(st.text('a "\t\r\\é\u2028', max_size=6), min_size=3, max_size=3))
