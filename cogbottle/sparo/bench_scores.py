@@ -86,7 +86,8 @@ def count_rivals(
     copies: Float[Tensor, " texts"],
 ) -> tuple[Float[Tensor, " texts"], Float[Tensor, " images"]]:
     "The wrong candidates that each text's, and each image's, best right one does not beat."
-    size = min(CPU_BLOCK if images.is_cpu else GPU_BLOCK, max(len(texts), len(images)))
+    whole = -(-max(len(texts), len(images)) // 64) * 64  # odd rows would go to other routines
+    size = min(CPU_BLOCK if images.is_cpu else GPU_BLOCK, whole)
     own, places = _pair_scores(texts, images, pairs, size), _places_by_block(pairs, size)
     bars, beaten = [], []
     for side, numbers in zip((texts, images), pairs.T, strict=True):
