@@ -10,11 +10,11 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from .class_folders import SPLITS, images_in, subfolders
+from .class_folders import images_in, subfolders
 
 NAMES = {
-    "train": (*SPLITS["train"], "ilsvrc2012imgtrain"),
-    "v1": (*SPLITS["val"], "ilsvrc2012imgval"),
+    "train": ("train", "training", "ilsvrc2012imgtrain"),
+    "v1": ("val", "valid", "validation", "ilsvrc2012imgval"),
     "v2": ("imagenetv2matchedfrequencyformatval", "imagenetv2matchedfrequency", "imagenetv2", "v2"),
     "r": ("imagenetr", "imagenetrendition", "r"),
     "sketch": ("imagenetsketch", "sketch"),

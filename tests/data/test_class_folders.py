@@ -38,6 +38,110 @@ def test_a_split_that_lacks_a_class_keeps_the_labels_however_accents_are_stored(
     assert read_class_folders(splits["val"], classes).labels.tolist() == [1]
 
 
+def lay_out(folder, places):
+    """An image in each place; `train/*` stands for `train/cat train/dog`."""
+    spelt = {place.replace("*", name) for place in places.split() for name in ("cat", "dog")}
+    write(folder, *(f"{place.replace('+', ' ')}/a.png" for place in spelt))
+
+
+@pytest.mark.parametrize(
+    "places, expected",
+    [
+        ("training_set/* test_set/*", "train=training_set test=test_set"),
+        ("Train/* Test/* dev/*", "train=Train val=dev test=Test"),
+        ("train_images/* valid/*", "train=train_images val=valid"),
+        ("cars_train/* testing/*", "train=cars_train test=testing"),
+        (
+            "seg_train/seg_train/* seg_test/seg_test/* seg_pred/seg_pred",
+            "train=seg_train/seg_train test=seg_test/seg_test",
+        ),
+        ("train/images/* test/images/*", "train=train/images test=test/images"),
+        ("pets/pets/train/* pets/pets/test/*", "train=pets/pets/train test=pets/pets/test"),
+        ("train/* test/* misc other/*", "train=train test=test"),
+        ("train/* extra/* unlabeled", "train=train"),
+        ("train/* *", "train=train"),
+        ("train/bus train/train train/test test/train", "train=train test=test"),
+        ("train/bus train/test test/test", "train=train test=test"),
+        # A split without labels can be neither trained on nor scored.
+        ("train/* test", "train=train"),
+        ("train/* test misc other", "train=train"),
+        ("train/* val/* test/test test2/unknown", "train=train val=val"),
+        ("train/*/images val/images", "train=train"),
+        ("train test", "train=train test=test"),
+        ("cars_train cars_test", "train=cars_train test=cars_test"),
+        ("test/*", "test=test"),
+        ("learn/* test/*", "test=test"),
+        ("* test/*", "train=. test=test"),
+    ],
+)
+def test_splits_are_found(tmp_path, places, expected):
+    lay_out(tmp_path, places)
+    found = split_folders(tmp_path).items()
+    assert " ".join(f"{key}={path.relative_to(tmp_path)}" for key, path in found) == expected
+
+
+@pytest.mark.parametrize(
+    "places",
+    [
+        "bus ferry train",
+        "bus test train",
+        "invalid valid",
+        "test+tube toy+train",
+        "beaker/* test+tube/*",
+        "beaker test/old",
+        "bus train train/steam train/diesel",
+        "bus train/steam",
+        "bus/* ferry/* train/*",
+        "bus test+tube train/*",
+    ],
+)
+def test_a_class_may_be_named_like_a_split(tmp_path, places):
+    lay_out(tmp_path, places)
+    assert split_folders(tmp_path) == {}
+    images = read_class_folders(tmp_path)
+    assert list(images.classes) == sorted(path.name for path in tmp_path.iterdir())
+    assert sorted(images.paths) == sorted(tmp_path.rglob("*.png"))
+
+
+def test_a_split_among_the_classes_is_not_one_of_them(tmp_path):
+    lay_out(tmp_path, "* test/*")
+    assert list(read_class_folders(tmp_path).paths) == sorted(tmp_path.glob("*/a.png"))
+
+
+@pytest.mark.parametrize(
+    "places, cause",
+    [
+        ("train/* val/* validation/*", "val/ and validation/ are both named as the validation"),
+        ("train/* train_more/* test/*", "train/ and train_more/ are both"),
+        ("bus/* train/*", "could be the training split or a class beside bus/"),
+        ("*/train */test", "cat would be one class, but it holds the splits test and train"),
+    ],
+)
+def test_what_is_unclear_is_refused(tmp_path, places, cause):
+    lay_out(tmp_path, places)
+    with pytest.raises(UsageError, match=cause):
+        split_folders(tmp_path) or read_class_folders(tmp_path)
+
+
+def test_a_link_may_rename_a_split_but_not_repeat_the_training_images(tmp_path):
+    lay_out(tmp_path, "train/* validation/*")
+    (tmp_path / "val").symlink_to("validation")
+    assert list(split_folders(tmp_path)) == ["train", "val"]
+    (tmp_path / "test").symlink_to("train")
+    with pytest.raises(UsageError, match="test/ is a link to the training images"):
+        split_folders(tmp_path)
+
+
+def test_no_image_is_left_out_for_its_name(tmp_path):
+    kept = ["a", "b.jpg_large", "c.php", "d.avif", "e.HEIC", "f.JPG", "g.CR2", "h.jxl"]
+    write(tmp_path / "cat", *kept, "f.CR2", "i.jpg.part", "j.jpg.crdownload")
+    for name in ("LICENSE", "notes.md", "Thumbs.db"):
+        (tmp_path / "cat" / name).write_text("no image")
+    assert [path.name for path in read_class_folders(tmp_path).paths] == kept
+    with pytest.raises(UsageError, match="g.CR2 is in a format that cannot be read; convert"):
+        open_image(tmp_path / "cat/g.CR2")
+
+
 def test_an_unknown_class_and_an_empty_folder_are_named(tmp_path):
     write(tmp_path, "test/cats/a.png")
     with pytest.raises(UsageError, match="test, unknown class 'cats'; did you mean 'cat'"):

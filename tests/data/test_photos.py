@@ -191,3 +191,15 @@ def test_a_colour_profile_is_obeyed_once(mode):
 def test_an_ordinary_jpeg_gives_pillows_bytes(mode, profile):
     content = saved(NOISE.convert(mode), "JPEG", icc_profile=profile)
     assert open_image(content).tobytes() == Image.open(BytesIO(content)).convert("RGB").tobytes()
+
+
+@pytest.mark.parametrize("orientation", [1, 3, 6])
+def test_a_phones_heic_is_turned_once_and_its_profile_obeyed(tmp_path, orientation):
+    from pillow_heif import from_bytes
+
+    stored = Image.new("RGB", (64, 32), "red")
+    stored.paste("lime", (0, 0, 32, 16))
+    tags = {"exif": oriented(orientation).tobytes(), "icc_profile": SWAPPED}
+    from_bytes("RGB", stored.size, stored.tobytes()).save(tmp_path / "a.HEIC", chroma=444, **tags)
+    expected = open_image(saved(stored, "PNG", **tags))
+    assert np.abs(pixels(open_image(tmp_path / "a.HEIC")) - pixels(expected)).mean() < 5
