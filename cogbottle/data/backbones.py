@@ -10,7 +10,6 @@ import logging
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from torch import Tensor, nn
 
 from .photos import open_image
 from ..lab.errors import UsageError, require_name
+from ..lab.inputs import cached_per_command
 
 SIDE, STRIDE = 224, 16
 
@@ -83,7 +83,7 @@ def _create(name: str) -> nn.Module:
         return timm.create_model(name, pretrained=True, features_only=True, out_indices=(3,))
 
 
-@lru_cache(maxsize=1)
+@cached_per_command
 def load_backbone(name: str) -> Backbone:
     "The pretrained network `name`, up to its third stage."
     network = _create(name)

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import load_file, save_file
 from torch import nn
 
 from cogbottle.data import features
@@ -85,6 +87,18 @@ def test_a_changed_image_or_weight_is_never_served_stale(images, frozen, network
     np.testing.assert_allclose(changed, after + 1, atol=0.01)
 
 
+def test_content_decides_and_not_names_sizes_or_times(frozen, network, cache, tmp_path):
+    def features_of(folder, colour, time=0):
+        (image := tmp_path / folder / "photos/a.bmp").parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (8, 8), colour).save(image)
+        os.utime(image, (time, time))
+        return np.array(cached_features([image], frozen, CPU, cache)).tobytes()
+
+    red, blue = features_of("spring", "red"), features_of("autumn", "blue")
+    assert red != blue == features_of("spring", "blue")
+    assert features_of("moved", "red", time=5) == red and network.seen == 2
+
+
 @pytest.mark.parametrize("stop_at, redone", [(0, 9), (2, 9), (6, 5)])
 def test_an_interrupted_extraction_resumes(images, frozen, network, cache, stop_at, redone):
     network.stop_at = stop_at
@@ -135,14 +149,30 @@ def test_any_mode_of_image_is_read(images, frozen, mode):
 def test_the_default_cache_is_the_users(images, frozen, cache, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
     cached_features(images, frozen, CPU)
-    assert len(list(cache.glob("cogbottle/features-v1/*.npy"))) == 1
+    assert len(list(cache.glob("cogbottle/features-v2/*.npy"))) == 1
 
 
 def test_loading_a_backbone_leaves_the_random_state(backbone):
-    load_backbone.cache_clear()
     state = torch.get_rng_state()
     assert load_backbone(backbone).shape[:2] == (14, 14)
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_a_backbone_brings_its_own_mean_and_std_and_is_read_afresh(backbone, tmp_path):
+    folder = shutil.copytree(backbone.removeprefix("local-dir:"), tmp_path / "net")
+    first = load_backbone(name := f"local-dir:{folder}")
+    assert (first.mean.tolist(), first.std.tolist()) == ([0.5] * 3, [0.25] * 3)
+    weights = load_file(folder / "model.safetensors")
+    save_file({key: 2 * each for key, each in weights.items()}, folder / "other")
+    (folder / "other").replace(folder / "model.safetensors")
+    second = load_backbone(name)
+    described = json.loads((folder / "config.json").read_text())
+    described["pretrained_cfg"]["mean"] = [0, 0, 0]
+    (folder / "config.json").write_text(json.dumps(described))
+    third = load_backbone(name)
+    assert (
+        third.mean.tolist() == [0, 0, 0] and len({first.digest, second.digest, third.digest}) == 3
+    )
 
 
 def test_a_backbone_that_cannot_be_had_gets_one_line(monkeypatch):
