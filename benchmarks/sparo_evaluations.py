@@ -24,7 +24,6 @@ from cogbottle.data.sugarcrepe import Item, read_items, read_sugarcrepe, sugarcr
 from cogbottle.lab.provenance import environment
 from cogbottle.lab.records import RECORD_FORMAT, Record, RunRecord, write_record
 from cogbottle.sparo import create_clip
-from cogbottle.sparo.bench_model import own_tokenizer
 from cogbottle.sparo.bench_scores import preferences
 from cogbottle.sparo.benchmarks import evaluate_clip, find_benchmarks
 from cogbottle.sparo.stand_in import class_numbers, lay_out, misordered, pretrained_stand_in
@@ -82,9 +81,7 @@ def runs(samples: Path, laid_out: Path, classes: Path) -> Iterator[RunRecord]:
         small = create_clip("ViT-B-32", **SMALL)
         scores = score(small, samples) | everything(small)  # the first also selects slots
         yield {"arm": "untrained", "seed": seed, "metrics": scores}
-        scores = score(
-            small, laid_out, tokenizer=misordered(own_tokenizer(small)), templates=["{}"]
-        )
+        scores = score(small, laid_out, tokenizer=misordered(small.tokenizer), templates=["{}"])
         yield {"arm": "untrained-misordered", "seed": seed, "metrics": scores}
     resnet, transform = pretrained_stand_in(RESNET)
     own = {"zero_shot": as_classifier(samples / "imagenet_sample", transform)}

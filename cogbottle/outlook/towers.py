@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from ..sparo import world
 from ..sparo.readout import SPARO, join_slots
+from ..sparo.towers import SHAPES_PIXELS, SHAPES_WORDS, Tokenizer, clip_preprocessing
 
 Pictures = Float[Tensor, "batch 3 32 32"]
 Captions = Int[Tensor, "batch words"]
@@ -59,6 +60,7 @@ class LightCLIP(nn.Module):
         self.visual = PictureTower(width, slots, slot_dim, zero_bias)
         self.text = CaptionTower(width, slots, slot_dim, zero_bias)
         self.logit_scale = nn.Parameter(torch.tensor(math.log(1 / 0.07)))
+        self.preprocess, self.tokenizer = clip_preprocessing(SHAPES_PIXELS), Tokenizer(SHAPES_WORDS)
 
     def no_weight_decay(self) -> set[str]:
         return set()

@@ -27,6 +27,8 @@ def attention_maps(
     """
     if not isinstance(getattr(getattr(model, "visual", None), "readout", None), SPARO):
         raise UsageError("only a SPARO model from create_clip has slots whose attention we can see")
+    if not images.is_floating_point():
+        raise UsageError(f"images must be floats, as model.preprocess gives, not {images.dtype}")
     with examined(model):
         weight = model.visual.conv1.weight
         towers = (model.visual, images.to(weight)), (model.text, captions.to(weight.device))

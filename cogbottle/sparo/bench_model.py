@@ -26,29 +26,37 @@ from .bench_folders import require_enough
 CLIP_VOCABULARY = 49408
 
 
-def own_tokenizer(model: Any) -> Any:
-    "CLIP's tokenizer at the model's context length, if that is what the model reads."
+def own_tokenizer(model: Any, report: Callable[[str], object]) -> Any:
+    "The tokenizer that the model carries; or else CLIP's, if it has that vocabulary."
     from open_clip import SimpleTokenizer  # slow to import
 
+    if callable(carried := getattr(model, "tokenizer", None)):
+        return carried
     text = getattr(model, "text", model)
     if getattr(text, "vocab_size", None) != CLIP_VOCABULARY:
         raise UsageError(
             "this model does not use CLIP's vocabulary: pass its own, as in "
             "tokenizer=open_clip.get_tokenizer(NAME)"
         )
+    report(
+        "this model does not carry its tokenizer, so CLIP's usual one is assumed: for a model "
+        "from a hub or a folder, pass tokenizer=open_clip.get_tokenizer(NAME)"
+    )
     return SimpleTokenizer(context_length=model.context_length)
 
 
 def own_transform(model: Any) -> Any:
-    "The preprocessing for evaluation that open_clip gave the model."
-    from open_clip.transform import PreprocessCfg, image_transform_v2
+    "The preprocessing for evaluation that the model carries, or that open_clip gave it."
+    from cogbottle.sparo.towers import clip_preprocessing  # open_clip is slow to import
 
+    if callable(carried := getattr(model, "preprocess", None)):
+        return carried
     if not (settings := getattr(model.visual, "preprocess_cfg", None)):
         raise UsageError(
             "this model does not carry its preprocessing: pass transform=, a function from a PIL "
             "image to a tensor, such as the last result of open_clip.create_model_and_transforms"
         )
-    return image_transform_v2(PreprocessCfg(**settings), is_train=False)
+    return clip_preprocessing(settings)
 
 # %% ../../nbs/ch4_sparo/ref_bench_model.ipynb #6f0a279c
 @contextmanager

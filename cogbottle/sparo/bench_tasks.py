@@ -6,7 +6,7 @@
 __all__ = ['drawn', 'opener', 'Sitting', 'sit_zero_shot', 'sit_sugarcrepe', 'sit_retrieval', 'sit_probe']
 
 # %% ../../nbs/ch4_sparo/ref_bench_tasks.ipynb #38b08583
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from ..data.imagenet import SETS, ImageNetSet
 from ..data.photos import open_image
 from ..data.sugarcrepe import SugarCrepe
 from ..lab.errors import UsageError
+from ..lab.inputs import files_digest
 from .bench_folders import Probe, absences
 from .bench_model import Examinee
 from .bench_probe import probe_accuracy
@@ -55,12 +56,21 @@ class Sitting:
     limit: int | None
     views: dict[str, Tensor | None] = field(default_factory=lambda: {"": None})
     scores: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def draw(self, name: str, count: int) -> list[int]:
+        "The places of the images to use, among the `count` of the set `name`."
+        if len(order := drawn(count, self.limit)) < count:
+            self.notes += [
+                f"limit={self.limit} uses {len(order):,} of the {count:,} images of {name}"
+            ]
+        return order
 
     def encode(
         self, name: str, images: LabelledImages, dtype: torch.dtype = torch.float32
     ) -> tuple[Tensor, list[int]]:
         "Encodings in a random order, and their images' places in `images`."
-        order = drawn(len(images), self.limit)
+        order = self.draw(name, len(images))
         paths = [images.paths[place] for place in order]
         encodings, kept = self.examinee.images(name, paths, opener(images), dtype=dtype)
         return encodings, [order[row] for row in kept]
@@ -112,7 +122,7 @@ def _select(sitting: Sitting, images: Tensor, classes: Tensor, right: Tensor, ke
 def sit_sugarcrepe(sitting: Sitting, sugar: SugarCrepe) -> None:
     "Choose between each item's two captions."
     names = sorted({item.filename for item in sugar.items})
-    paths = [sugar.images / names[place] for place in drawn(len(names), sitting.limit)]
+    paths = [sugar.images / names[place] for place in sitting.draw("SugarCrepe", len(names))]
     encodings, kept = sitting.examinee.images(
         "SugarCrepe", paths, open_image, absences(sugar.absent)
     )
@@ -126,7 +136,7 @@ def sit_sugarcrepe(sitting: Sitting, sugar: SugarCrepe) -> None:
 
 def sit_retrieval(sitting: Sitting, coco: CaptionedImages) -> None:
     "Match photographs and captions. A skipped photograph takes its captions with it."
-    order = drawn(len(coco), sitting.limit)
+    order = sitting.draw("COCO", len(coco))
     paths = [coco.paths[place] for place in order]
     encodings, kept = sitting.examinee.images("COCO", paths, open_image, absences(coco.absent))
     told = [coco.captions[order[place]] for place in kept]
@@ -137,9 +147,40 @@ def sit_retrieval(sitting: Sitting, coco: CaptionedImages) -> None:
         sitting.record(prefix, recalls(images, texts, owners, written))
 
 # %% ../../nbs/ch4_sparo/ref_bench_tasks.ipynb #6b812418
+def _copies(paths: Sequence[Path], originals: Sequence[Path]) -> Tensor:
+    "Whether each of `paths` has the bytes of one of `originals`."
+    sizes = {_size(path) for path in originals} - {0}
+    contents = {files_digest([path]) for path in originals}
+    return torch.tensor([_size(p) in sizes and files_digest([p]) in contents for p in paths])
+
+
+def _without_copies(
+    train: LabelledImages, test: LabelledImages, notes: list[str]
+) -> LabelledImages:
+    copied = _copies(train.paths, test.paths)
+    # A class of plain swatches, say, has nothing else to be learned from.
+    needed = copied & ~torch.isin(train.labels, train.labels[~copied])
+    if count := int(needed.sum()):
+        notes += [
+            f"the probe's score is not held out: {count:,} training images are copies of test "
+            "images, and their classes have no others"
+        ]
+    if not (count := int((copied & ~needed).sum())):
+        return train
+    notes += [f"the probe leaves out {count:,} training images that are copies of test images"]
+    kept = (~copied | needed).nonzero()[:, 0]
+    return LabelledImages(
+        [train.paths[n] for n in kept.tolist()], train.labels[kept], train.classes
+    )
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.is_file() else 0
+
+# %% ../../nbs/ch4_sparo/ref_bench_tasks.ipynb #19a16451
 def sit_probe(sitting: Sitting, probe: Probe) -> None:
     "Fit a linear map on the training images, and score it on the test images."
-    training = probe.training_images()
+    training = _without_copies(probe.training_images(), probe.test, sitting.notes)
     # Half precision only where memory is short: it would blur a nearly constant encoder.
     large = min(len(training), sitting.limit or len(training)) > 200_000
     dtype = torch.float16 if large else torch.float32

@@ -113,25 +113,30 @@ def evaluate_clip(
     each set. `tasks` are any of "zero_shot", "hard_negatives", "retrieval" and "linear_probe".
     `templates` replace open_clip's 80 prompts. A SPARO model is scored again with its `keep_slots`
     best slots, by default half. More than the share `max_skipped` of a set's images being damaged
-    or absent is an error. `report` is told of those, and of sets that are not the full release.
+    or absent is an error. `report` is told of those, and of sets that are not the full release
+    or are scored in part. The probe is not fitted on copies of its test images.
 
     >>> evaluate_clip(create_clip("ViT-B-32").cuda(), "data")["zero_shot"]
     """
     check_sizes(batch_size=batch_size, limit=1 if limit is None else limit)
     if not 0 <= max_skipped <= 1:
         raise UsageError(f"max_skipped must be a share from 0 to 1, not {max_skipped!r}")
-    model, tasks = _unwrapped(model), (tasks,) if isinstance(tasks, str) else tasks
+    model, tasks = _unwrapped(model), (tasks,) if isinstance(tasks, str) else tuple(tasks)
     found = find_benchmarks(Path(folder).expanduser(), tasks, max_skipped)
     slots = getattr(getattr(model.visual, "readout", None), "slots", 1)
     keep, prompts = _slots_to_keep(keep_slots, slots, found), _templates(templates)
     if tokenizer is None and (found.imagenet or found.sugarcrepe or found.coco):
-        tokenizer = own_tokenizer(model)
+        tokenizer = own_tokenizer(model, report)
     transform = own_transform(model) if transform is None else transform
     sitting = Sitting(Examinee(model, tokenizer, transform, batch_size, max_skipped), slots, limit)
     for note in found.notes:
         report(note)
+    if tasks != TASKS and (lacking := [task for task in tasks if not found.has(task)]):
+        report(f"there is no benchmark for {', '.join(lacking)}, so it is not scored")
     with examined(model):
         _sit(sitting, found, prompts, keep)
+    for note in sitting.notes:
+        report(note)
     if skipped := sorted(sitting.examinee.skipped):
         report(f"skipped {len(skipped):,} damaged or absent images: {'; '.join(skipped[:3])}")
     scores = sitting.scores | {"skipped_images": float(len(skipped))}

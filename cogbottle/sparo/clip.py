@@ -60,6 +60,7 @@ def create_clip(
     token; "gap_both" averages in both towers.
     The named keywords are `SPARO`'s. `options` go to `open_clip.create_model`; weights named
     by `pretrained` are those of the stock model, and a SPARO read-out starts untrained on top.
+    `model.preprocess` prepares a PIL image, and `model.tokenizer` a list of captions.
 
     >>> model = create_clip("ViT-B-32", readout="sparo", slots=64, slot_dim=64, attn_dim=64)
     """
@@ -68,10 +69,10 @@ def create_clip(
     check_sizes(**sizes)
     check_groups(slots, group_size)
     sizes |= {"separate_values": separate_values, "group_size": group_size}
-    from cogbottle.sparo.towers import full_config, stock_clip
+    from cogbottle.sparo.towers import stock_clip
 
-    model = stock_clip(name, **options)
+    model, config = stock_clip(name, **options)
     _end_towers(model, readout, sizes | {"zero_bias": zero_bias})
-    arguments = {"readout": readout, "sizes": sizes, "config": full_config(name, options)}
+    arguments = {"readout": readout, "sizes": sizes, "config": config}
     model.blueprint = {"maker": "clip", "arguments": arguments}  # for `save`
     return model

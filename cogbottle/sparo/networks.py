@@ -162,9 +162,12 @@ def describe(name: str, image_size: int | None = None) -> Description:
         architecture, options, found = _configuration(name)
         if name in DINOV2:
             found |= {"input_size": (3, 224, 224), "crop_pct": 224 / 256}
-        data = vars(PretrainedCfg()) | found  # timm's defaults, for whatever is not given
+        defaults = PretrainedCfg()
+        data = vars(defaults) | found  # timm's defaults, for whatever is not given
         usual = get_pretrained_cfg(architecture)
-    image_size = data["input_size"][-1] if image_size is None else image_size
+    if image_size is None:  # timm saves the architecture's usual input_size beside any img_size
+        own = options.get("img_size") or found.get("input_size") or (usual or defaults).input_size
+        image_size = own if isinstance(own, int) else own[-1]
     check_sizes(image_size=image_size)
     if "img_size" in options or found.get("fixed_input_size") or usual and usual.fixed_input_size:
         options = {**options, "img_size": int(image_size)}

@@ -7,12 +7,12 @@ __all__ = ['Average', 'AttentionPool', 'MixedHeads']
 
 # %% ../../nbs/ch4_sparo/ref_pooling.ipynb #31a44f05
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Float, Shaped
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..lab.errors import UsageError
-from .checks import check_sizes, check_tokens
+from .checks import boolean_mask, check_sizes, check_tokens
 from .readout import SPARO, fold, masked_softmax, shrink
 
 
@@ -24,9 +24,9 @@ class Average(nn.Module):
         self.projection = projection
 
     def forward(
-        self, tokens: Float[Tensor, "batch n width"], mask: Bool[Tensor, "batch n"] | None = None
+        self, tokens: Float[Tensor, "batch n width"], mask: Shaped[Tensor, "batch n"] | None = None
     ) -> Float[Tensor, "batch dim"]:
-        if mask is None:
+        if (mask := boolean_mask(mask, tokens)) is None:
             mean = tokens.mean(dim=1)
         else:
             count = mask.sum(dim=1, keepdim=True).clamp(min=1)
@@ -50,9 +50,10 @@ class AttentionPool(nn.Module):
         self.value, self.out = nn.Linear(width, width), nn.Linear(width, out_dim)
 
     def forward(
-        self, tokens: Float[Tensor, "batch n width"], mask: Bool[Tensor, "batch n"] | None = None
+        self, tokens: Float[Tensor, "batch n width"], mask: Shaped[Tensor, "batch n"] | None = None
     ) -> Float[Tensor, "batch dim"]:
-        check_tokens(tokens, mask, self.width)
+        check_tokens(tokens, self.width)
+        mask = boolean_mask(mask, tokens)
         tokens = tokens if mask is None else tokens.where(mask[..., None], 0)
         weights = masked_softmax(F.linear(tokens, fold(self.query, self.key)).mT, mask)
         heads = shrink(torch.bmm(weights, tokens), self.value, self.query.shape[1])
@@ -69,7 +70,7 @@ class MixedHeads(nn.Module):
         self.heads, self.mix = heads, nn.Linear(size, size, bias=False)
 
     def forward(
-        self, tokens: Float[Tensor, "batch n width"], mask: Bool[Tensor, "batch n"] | None = None
+        self, tokens: Float[Tensor, "batch n width"], mask: Shaped[Tensor, "batch n"] | None = None
     ) -> Float[Tensor, "batch dim"]:
         mixed: Tensor = self.mix(self.heads(tokens, mask).flatten(1))
         return mixed

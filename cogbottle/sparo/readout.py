@@ -7,11 +7,11 @@ __all__ = ['masked_softmax', 'literal_readout', 'fold', 'shrink', 'SPARO', 'join
 
 # %% ../../nbs/ch4_sparo/l03_readout.ipynb #fe9c28fd
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Shaped
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .checks import check_groups, check_sizes, check_tokens
+from .checks import boolean_mask, check_groups, check_sizes, check_tokens
 
 
 def masked_softmax(
@@ -68,17 +68,19 @@ class _Folded(nn.Module):
     out: nn.Linear
 
     def attention(
-        self, tokens: Float[Tensor, "batch n width"], mask: Bool[Tensor, "batch n"] | None = None
+        self, tokens: Float[Tensor, "batch n width"], mask: Shaped[Tensor, "batch n"] | None = None
     ) -> Float[Tensor, "batch slots n"]:
         "The weight that each slot gives to each token."
-        check_tokens(tokens, mask, self.width)
-        return masked_softmax(F.linear(tokens, fold(self.query, self.key)).mT, mask)
+        check_tokens(tokens, self.width)
+        scores = F.linear(tokens, fold(self.query, self.key)).mT
+        return masked_softmax(scores, boolean_mask(mask, tokens))
 
     def forward(
-        self, tokens: Float[Tensor, "batch n width"], mask: Bool[Tensor, "batch n"] | None = None
+        self, tokens: Float[Tensor, "batch n width"], mask: Shaped[Tensor, "batch n"] | None = None
     ) -> Float[Tensor, "batch slots slot_dim"]:
+        check_tokens(tokens, self.width)
+        mask = boolean_mask(mask, tokens)
         if mask is not None:  # padding may hold NaN, which a weight of zero would not remove
-            check_tokens(tokens, mask, self.width)
             tokens = tokens.where(mask[..., None], 0)
         # With `@` in place of bmm, autograd would need a third buffer as large as the tokens.
         averages = torch.bmm(self.attention(tokens, mask), tokens)
@@ -89,7 +91,7 @@ class _Folded(nn.Module):
 class SPARO(_Folded):
     """Read a set of tokens out into `slots` slots, each by one attention head of its own.
 
-    `mask` is True where a token may be attended. A row with no such token gives zeros.
+    `mask` is True or 1 where a token may be attended. A row with no such token gives zeros.
     With `separate_values`, a slot reports through a second window, and not through its keys.
     `group_size` neighbouring slots share their windows, each with a query of its own.
     Without `zero_bias`, the output's bias starts at random, where the authors' starts at zero.

@@ -63,11 +63,14 @@ class ShapesSettings(Settings):
 # %% ../../nbs/ch4_sparo/ref_recipe.ipynb #ff0424b9
 def small_clip(settings: ShapesSettings, arm: str) -> Any:
     "open_clip's ViT, shrunk to fit the world, with the arm's read-out."
-    from cogbottle.sparo.towers import attach  # open_clip is slow to import
+    from cogbottle.sparo.towers import (  # open_clip is slow to import
+        SHAPES_PIXELS,
+        SHAPES_WORDS,
+        attach,
+    )
 
     tower = {"width": settings.width, "layers": settings.layers}
     picture = {"image_size": world.GRID * world.CELL, "patch_size": world.CELL}
-    words = {"context_length": world.CONTEXT, "vocab_size": len(world.WORDS)}
     gap = "gap_both" if settings.gap_both else "gap"
     model = create_clip(
         "ViT-B-32",
@@ -78,7 +81,8 @@ def small_clip(settings: ShapesSettings, arm: str) -> Any:
         attn_dim=settings.attn_dim,
         embed_dim=settings.slots * settings.slot_dim,
         vision_cfg={**tower, **picture, "head_width": settings.width // HEADS},
-        text_cfg={**tower, **words, "heads": HEADS},
+        text_cfg={**tower, **SHAPES_WORDS, "heads": HEADS},
+        force_preprocess_cfg=SHAPES_PIXELS,
     )
     for end in (model.visual, model.text):
         if arm == "attn":

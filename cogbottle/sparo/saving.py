@@ -10,6 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -65,6 +66,10 @@ def _blueprint(model: Any) -> dict[str, Any]:
     return {"maker": maker, "arguments": arguments | preprocess}
 
 
+def _as_tensor(content: bytes) -> torch.Tensor:
+    return torch.from_numpy(np.frombuffer(content, np.uint8).copy())
+
+
 def _misfit(model: nn.Module, weights: dict[str, Any]) -> str | None:
     "The name of a weight that `model` lacks, needs, or has in another shape."
     here, there = ({(k, v.shape) for k, v in s.items()} for s in (model.state_dict(), weights))
@@ -89,15 +94,26 @@ def save(model: nn.Module, path: str | PathLike[str]) -> None:
                 "rebuild it: save its state_dict instead"
             )
     saved = {"format": SAVED_FORMAT, "blueprint": blueprint, "weights": weights}
+    if files := getattr(getattr(model, "tokenizer", None), "files", None):
+        saved["tokenizer"] = {name: _as_tensor(content) for name, content in files.items()}
     save_checkpoint(saved, Path(path).expanduser())
 
 # %% ../../nbs/ch4_sparo/ref_saving.ipynb #171a0d6e
 def _upgraded(saved: dict[str, Any]) -> dict[str, Any]:
     "The blueprint of a saved file, as the newest format has it."
     blueprint: dict[str, Any] = saved["blueprint"]
+    if (saved["format"], blueprint["maker"]) != (1, "clip"):
+        return blueprint
+    from cogbottle.sparo.towers import SHAPES_PIXELS, SHAPES_WORDS  # open_clip is slow to import
+
     arguments = blueprint["arguments"]
-    if (saved["format"], blueprint["maker"], arguments.get("readout")) == (1, "clip", "gap"):
-        return blueprint | {"arguments": arguments | {"readout": "gap_both"}}
+    if arguments["readout"] == "gap":
+        arguments["readout"] = "gap_both"
+    image, text = (arguments["config"][tower] for tower in ("vision_cfg", "text_cfg"))
+    words = all(text.get(key) == SHAPES_WORDS[key] for key in ("context_length", "vocab_size"))
+    if words and image.get("image_size") == SHAPES_PIXELS["size"]:
+        text |= SHAPES_WORDS
+        arguments["preprocess"] |= SHAPES_PIXELS
     return blueprint
 
 # %% ../../nbs/ch4_sparo/ref_saving.ipynb #c9d966af
@@ -123,4 +139,6 @@ def load(path: str | PathLike[str]) -> Any:
         raise UsageError(f"cannot rebuild the model in {file}: {reason}") from error
     model = _rebuild(blueprint)
     model.load_state_dict(saved["weights"])
+    for name, content in saved.get("tokenizer", {}).items():
+        model.tokenizer.files[name] = content.numpy().tobytes()
     return model.eval()

@@ -19,6 +19,7 @@ from cogbottle.data.sugarcrepe import CATEGORIES
 from cogbottle.lab.errors import UsageError
 from cogbottle.lab.records import read_record, scores
 from cogbottle.sparo import bench_probe, bench_scores, bench_tasks, create_clip
+from cogbottle.sparo.bench_folders import benchmark_digests
 from cogbottle.sparo.bench_model import CLIP_VOCABULARY
 from cogbottle.sparo.bench_probe import Rows, choose_penalty, fit_logistic, probe_accuracy
 from cogbottle.sparo.bench_scores import candidates, hits, recalls
@@ -298,10 +299,59 @@ def test_damaged_and_absent_images_are_skipped_counted_and_reported(data):
         read(data / "objectnet-1.0", max_skipped=1)
 
 
-def test_a_limit_opens_that_many_images_of_each_set(data):
-    opened = []
-    read(data, limit=2, transform=lambda image: opened.append(image) or pil_to_tensor(image))
+def test_a_limit_opens_that_many_images_of_each_set_and_says_so(data):
+    opened, notes = [], []
+
+    def transform(image):
+        opened.append(image)
+        return pil_to_tensor(image)
+
+    read(data, limit=2, transform=transform, report=notes.append)
     assert len(opened) == 5 * 2 + 1 + 2 + 2 + 2 * 2
+    assert sum(note.startswith("limit=2") for note in notes) == 5 + 2 + 2
+    assert "limit=2 uses 2 of the 12 images of COCO" in notes
+
+
+def test_a_task_that_was_asked_for_and_has_no_data_is_reported(data):
+    notes = []
+    read(data / "coco", tasks=["retrieval", "zero_shot"], report=notes.append)
+    assert "there is no benchmark for zero_shot, so it is not scored" in notes
+
+
+def test_the_probe_is_not_fitted_on_copies_of_its_test_images(tmp_path):
+    for label, name in enumerate(["ant", "bee"]):
+        for n in range(6):
+            picture(tmp_path / f"train/{name}/{n}.png", label, 10 + n)
+            picture(tmp_path / f"train/{name}/leaked{n}.png", 1 - label, 50 + label)
+        picture(tmp_path / f"val/{name}/0.png", 1 - label, 50 + label)  # only memory gets it right
+    picture(tmp_path / "test/unlabelled.png", 0)
+    notes = []
+    assert read(tmp_path, report=notes.append)["linear_probe"] == 0
+    assert "leaves out 12 training images" in notes[-1]
+
+
+def test_a_digest_follows_its_own_benchmarks_content_and_not_its_place(data, tmp_path):
+    before = benchmark_digests(data)
+    assert len(before) == 6 + 3
+    data = shutil.copytree(data, tmp_path / "moved", copy_function=shutil.copyfile)
+    assert benchmark_digests(data) == before
+
+    def reword(file):
+        file.write_text(file.read_text().replace(NAMES[0], "a carp"))
+
+    for name, change in {
+        "ImageNet-R": lambda: picture(data / f"imagenet-r/{IDS[6]}/0.png", 7),
+        "ImageNet-A": lambda: (data / f"imagenet-a/{IDS[22]}").rename(
+            data / f"imagenet-a/{IDS[23]}"
+        ),
+        "COCO": lambda: reword(data / "coco/annotations/captions_val2017.json"),
+        "SugarCrepe": lambda: reword(data / "sugar_crepe/swap_obj.json"),
+        "the linear probe's images": lambda: picture(data / f"imagenet/train/{IDS[6]}/0.png", 7),
+    }.items():
+        change()
+        after = benchmark_digests(data)
+        assert [key for key in after if after[key] != before[key]] == [name]
+        before = after
 
 
 def test_each_benchmark_can_be_the_folder_itself(data):
@@ -383,7 +433,9 @@ def test_the_defaults_are_open_clips_own_prompts_preprocessing_and_tokens(data, 
     model, _, transform = open_clip.create_model_and_transforms("ViT-B-32", **towers)
     seen = []
     monkeypatch.setattr(bench_tasks, "hits", lambda *args: seen.append(args) or hits(*args))
-    evaluate_clip(model, data / "objectnet-1.0", report=list)
+    with pytest.warns(UserWarning) as told:
+        evaluate_clip(model, data / "objectnet-1.0")
+    assert "CLIP's usual one is assumed" in str(told[0].message)
     images, classes, _, labels = seen[0]
     tokenizer = open_clip.get_tokenizer("ViT-B-32", context_length=12)
     names, templates = [NAMES[n] for n in labels], open_clip.OPENAI_IMAGENET_TEMPLATES

@@ -49,6 +49,56 @@ def test_training_moves_the_read_out_and_nothing_in_the_backbone(backbone):
     assert moved == {name for name, weight in encoder.named_parameters() if weight.requires_grad}
 
 
+def moved_by_a_step(encoder):
+    before = {name: value.clone() for name, value in encoder.state_dict().items()}
+    optimizer = torch.optim.AdamW(encoder.parameters(), weight_decay=0)
+    encoder(IMAGES).square().sum().backward()
+    optimizer.step()
+    return {name for name, value in encoder.state_dict().items() if not value.equal(before[name])}
+
+
+@pytest.mark.parametrize("part", ["backbone", "backbone.network.layer4"])
+def test_what_is_unfrozen_learns_with_its_statistics_and_is_saved(part, tmp_path):
+    encoder = small("test_resnet", "gap")
+    for name, weight in encoder.named_parameters():
+        if name.endswith(("bn2.weight", "bn3.weight")):  # at zero, it would shut off its branch
+            weight.fill_(1)
+    encoder.get_submodule(part).requires_grad_(True)
+    assert moved_by_a_step(encoder) == {n for n in encoder.state_dict() if n.startswith(part)}
+    assert not any("running" in name for name in moved_by_a_step(encoder.eval()))
+    save(encoder, tmp_path / "tuned.safetensors")
+    assert load(tmp_path / "tuned.safetensors")(IMAGES).equal(encoder(IMAGES))
+
+
+def test_dropout_is_on_only_where_weights_learn_and_a_mode_set_by_hand_stays(tmp_path):
+    rates = {"pos_drop_rate": 0.5, "proj_drop_rate": 0.5}
+    encoder = small(folder_of(tmp_path / "vit", "test_vit", depth=2, **rates)[0])
+    network = encoder.backbone.network
+    assert encoder(IMAGES).equal(encoder(IMAGES))
+    network.blocks[1].requires_grad_(True)
+    assert not encoder(IMAGES).equal(encoder(IMAGES))
+    assert not (network.pos_drop.training or network.blocks[0].mlp.drop1.training)
+    encoder.train()
+    network.blocks[1].eval()
+    assert encoder(IMAGES).equal(encoder(IMAGES))
+    encoder.train().requires_grad_(False)
+    assert encoder(IMAGES).equal(encoder(IMAGES))
+
+
+def test_gradients_pass_through_a_frozen_backbone_to_the_images():
+    images = IMAGES.clone().requires_grad_()
+    small("test_vit")(images).sum().backward()
+    assert images.grad.any()
+
+
+def test_a_folders_own_size_is_the_one_that_its_network_was_built_for(tmp_path):
+    name, network = folder_of(tmp_path / "vit", "test_vit", depth=1, img_size=32)
+    encoder = small(name, "cls", pretrained=True, image_size=None)
+    pixels = encoder.preprocess(Image.new("RGB", (50, 40)))
+    assert_close(pixels, torch.tensor([-0.2, -0.4, -0.6])[:, None, None].expand(3, 32, 32))
+    assert_close(encoder(pixels[None]), network.forward_features(pixels[None])[:, 0])
+
+
 @pytest.mark.parametrize(
     ("name", "place"),
     [("test_resnet", lambda f: f[:, :, 0, 1]), ("test_mambaout", lambda f: f[:, 0, 1])],
@@ -141,6 +191,7 @@ def test_a_blueprint_cannot_name_a_file_or_ask_for_weights(backbone, change, mes
         (lambda: small("local-dir:none_such"), "cannot load backbone=local-dir:none_such"),
         (lambda: small(str(Path(__file__).parent)), "give backbone=local-dir:|unknown source"),
         (lambda: small(torch.nn.Identity()), "must be a name"),
+        (lambda: small("test_vit", pretrained="mine.pt"), "pretrained must be True or False"),
         (lambda: small("test_vit", "spar"), "did you mean 'sparo'"),
         (lambda: small("test_vit", slots=0), "slots must be a positive"),
         (lambda: small("test_vit", image_size=0), "image_size must be a positive"),

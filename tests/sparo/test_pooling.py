@@ -36,6 +36,13 @@ def test_what_is_masked_has_no_effect_and_gives_no_nan(pool):
     assert_close(pooled[1:2], pool(tokens[1:2, :2]))
 
 
+@pytest.mark.parametrize("dtype", [torch.long, torch.uint8, torch.float32, torch.bfloat16])
+def test_a_mask_of_zeros_and_ones_is_read_as_booleans(dtype):
+    tokens, heads = torch.randn(3, 5, 8), SPARO(8, 2, 3, 4)
+    for read in (heads, heads.attention, Average(None), AttentionPool(8, 2, 3), MixedHeads(heads)):
+        assert read(tokens, MASK.to(dtype)).equal(read(tokens, MASK))
+
+
 def test_heads_must_share_the_width_evenly():
     with pytest.raises(UsageError, match="multiple of heads=3"):
         AttentionPool(8, 3, 4)

@@ -166,8 +166,19 @@ def test_wrong_token_shapes_are_named(readout, shape):
 @pytest.mark.usefixtures("unannotated")
 def test_wrong_masks_are_named(readout):
     tokens = torch.zeros(2, 6, 8)
-    with pytest.raises(UsageError, match="mask must be boolean"):
-        readout(tokens, torch.ones(2, 6))
+    hidden = (torch.arange(6) > 3).expand(2, 6)
+    for mask, cause in [
+        (torch.zeros(2, 6).masked_fill(hidden, -torch.inf), "holds -inf: for an additive mask"),
+        (-10000 * hidden, "holds -10000: for an additive mask"),
+        (torch.zeros(2, 6), "all zeros, as an additive mask that hides nothing"),
+        (0.5 * hidden, "holds 0.5"),
+        (torch.full((2, 6), torch.nan), "holds nan"),
+        (torch.arange(12).view(2, 6), "holds 2"),
+        (hidden.tolist(), "mask must be a tensor"),
+    ]:
+        for read in (readout, readout.attention):
+            with pytest.raises(UsageError, match=cause):
+                read(tokens, mask)
     with pytest.raises(UsageError, match=r"mask must have shape \(2, 6\), not \(1, 6\)"):
         readout(tokens, torch.ones(1, 6, dtype=torch.bool))
 
