@@ -60,7 +60,7 @@ def candidates(among: Tensor | None, names: Sequence[str]) -> Int[Tensor, " cand
 
 # %% ../../nbs/ch4_sparo/ref_bench_scores.ipynb #1d905bce
 def _blocks(rows: Tensor, size: int) -> tuple[Tensor, ...]:
-    return F.pad(rows, (0, 0, 0, -len(rows) % size)).split(size)
+    return torch.split(F.pad(rows, (0, 0, 0, -len(rows) % size)), size)
 
 
 def _pair_scores(texts: Tensor, images: Tensor, pairs: Tensor, size: int) -> Tensor:
