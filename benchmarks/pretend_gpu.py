@@ -31,6 +31,24 @@ class Misplaced(RuntimeError):
     """CUDA would refuse this operation."""
 
 
+class _MetaGenerator(torch.Generator):
+    """Draws on the CPU, and says that it is on the device."""
+
+    device = META
+
+
+class _AnyGenerator(type):
+    """`torch.Generator`, which then takes the meta device too."""
+
+    real = torch.Generator
+
+    def __call__(cls, device: Any = "cpu") -> Any:
+        return _MetaGenerator() if torch.device(device) == META else cls.real(device)
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, cls.real)
+
+
 def _caller() -> str:
     """The innermost line of cogbottle that is running."""
     frame: FrameType | None = sys._getframe()
@@ -152,6 +170,8 @@ class _Literals(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if isinstance(kwargs.get("generator"), _MetaGenerator) and kwargs.get("device") == META:
+            return func(*args, **kwargs | {"device": CPU}).to(META, non_blocking=True)
         if func in (torch.tensor, torch.as_tensor, Tensor.new_tensor):
             device = kwargs.get("device") or (args[0].device if func is Tensor.new_tensor else CPU)
             if torch.device(device) == META and not isinstance(args[-1], Tensor):
@@ -174,6 +194,7 @@ def _admissions() -> dict[str, Any]:
     autocast, device_module = torch.autocast.__init__, torch.get_device_module
     no_generator = SimpleNamespace(manual_seed=lambda seed: None)  # draws come from the CPU's
     return {
+        "torch.Generator": _AnyGenerator("Generator", (), {}),
         "torch.autocast.__init__": lambda *args, **kwargs: _as_cpu(autocast, *args, **kwargs),
         "torch.is_autocast_enabled": partial(_as_cpu, torch.is_autocast_enabled),
         "torch.get_device_module": lambda d: no_generator if str(d) == "meta" else device_module(d),

@@ -20,6 +20,7 @@ from gpu_recipes import watched_fit
 from pretend_gpu import CPU, META, Misplaced, pretend_gpu
 
 from cogbottle.il import generator
+from cogbottle.lab.recipe import Run
 from cogbottle.sam import fast, variants, vectors
 
 QUICK = ("il vector", "obf vit fast", "gsam cnn loop", "sparo read-out", "clip sparo")
@@ -179,6 +180,20 @@ def test_a_recipe_misplaces_no_tensor(tiny, name, arm):
     with pretend_gpu():
         result = watched_fit(name, arm, tiny[name], META, lambda step, n: step(n), steps=1)
     assert all(weight.is_meta for weight in result.model.parameters())
+
+
+def test_iterated_learning_draws_its_noise_on_the_device(small, monkeypatch):
+    recipe, settings, data = small("il-gqa")
+    wanted, rand, devices = recipe.trainer(settings, Run("il", data=data)).noise(4), torch.rand, []
+
+    def watched(*shape, **options):
+        devices.append((drawn := rand(*shape, **options)).device)
+        return drawn
+
+    with pretend_gpu():
+        trainer = recipe.trainer(settings, Run("il", device=META, data=data))
+        monkeypatch.setattr(torch, "rand", watched)
+        assert torch.equal(trainer.noise(4).cpu(), wanted) and devices == [META]
 
 
 def test_a_failure_loses_no_other_part():

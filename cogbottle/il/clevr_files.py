@@ -53,7 +53,7 @@ def _entries(stored: Any) -> Iterable[tuple[object, Any]]:
             yield getattr(item, "id", "") or place, item
 
 
-CLEVR = Format(_entries, _example)
+CLEVR = Format(_entries, _example, under="questions")
 
 # %% ../../nbs/ch2_il/ref_clevr_files.ipynb #134e01e3
 def _clevr_files(folder: Path) -> dict[str, Path]:

@@ -27,6 +27,7 @@ from .real_settings import QUICK, ClevrSettings, folder_of, without_paths
 from .real_trainer import METRICS, RealTrainer
 from .tables import by_evaluation_set
 from ..lab.errors import UsageError, require_folder
+from ..lab.inputs import cached_per_command
 from ..lab.recipe import Recipe, Run
 
 
@@ -42,6 +43,7 @@ def _closure(settings: ClevrSettings, clevr: Path) -> dict[str, Path]:
     return found
 
 # %% ../../nbs/ch2_il/ref_clevr_recipe.ipynb #9b3fd678
+@cached_per_command
 def clevr_corpus(settings: ClevrSettings, data: Path | None) -> Corpus:
     "CLEVR's splits in the folder `data`, and CLOSURE's if they can be found."
     if data is None:
@@ -102,6 +104,7 @@ RECIPE = Recipe(
     data="--data DIR: CLEVR v1.0 (questions/, images/), with closure/ inside or beside it",
     check_data=lambda path: [],  # what is read depends on the settings, so the trainer checks it
     recorded=without_paths,
+    scoring=("closure", "closure_split"),
     unrecorded={"bf16": False, "fp16": False},
     table=partial(by_evaluation_set, SETS),
 )

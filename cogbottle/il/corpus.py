@@ -17,6 +17,17 @@ from .programs import Split
 from .questions import Questions
 from .vocabulary import Vocabulary, numbered, places
 from ..lab.errors import UsageError
+from ..lab.inputs import digest, files_digest
+
+
+def _digests(split: Questions) -> dict[str, str]:
+    examples, starts = split.examples, range(0, len(split.examples), 10_000)
+    chunks = (examples[start : start + 10_000] for start in starts)
+    texts = (repr([(e.id, e.words, e.image, e.program, e.answer) for e in c]) for c in chunks)
+    found = {"questions": digest(*map(digest, texts))}
+    if split.images:
+        found["images"] = files_digest([split.folder / name for name in split.images])
+    return found
 
 
 @dataclass(frozen=True)
@@ -34,6 +45,11 @@ class Corpus:
         "A number for each image that is there, by its folder and name."
         found = {(s.folder, name): None for s in self.splits.values() for name in s.images}
         return {image: number for number, image in enumerate(found)}
+
+    @cached_property
+    def digests(self) -> dict[str, dict[str, str]]:
+        "For each split, a digest of its `questions` as they were read, and one of any `images`."
+        return {name: _digests(split) for name, split in self.splits.items()}
 
 # %% ../../nbs/ch2_il/ref_corpus.ipynb #8770cef9
 def require_trainable(corpus: Corpus, path: Path) -> None:
@@ -57,6 +73,9 @@ def require_trainable(corpus: Corpus, path: Path) -> None:
 def notes_on(corpus: Corpus) -> list[str]:
     "What a run on `corpus` will not be able to score."
     notes, splits = list(corpus.notes), corpus.splits
+    if cut := [name for name, split in splits.items() if split.cut_short]:
+        first = f"the first {len(splits[cut[0]].examples):,} questions"
+        notes.append(f"only {first} of {', '.join(cut)} are used; limit=0 takes them all")
     if "val" not in splits:
         notes.append("there is no validation split, so nothing is scored in distribution")
     if blind := [name for name, split in splits.items() if not split.images]:

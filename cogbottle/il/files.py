@@ -4,26 +4,28 @@
 
 # %% auto #0
 __all__ = ['T', 'SPLITS', 'TEXT_FILES', 'read_question', 'read_program', 'read_answer', 'read_scenes', 'SplitFiles', 'read_split',
-           'is_shapes', 'check_shapes', 'training_notes', 'load_shapes']
+           'is_shapes', 'check_shapes', 'training_notes', 'load_shapes', 'preprocess', 'tokenize']
 
 # %% ../../nbs/ch2_il/ref_files.ipynb #cc62b695
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from jaxtyping import Bool, UInt8
+from jaxtyping import Bool, Int, UInt8
+from PIL import Image
 from torch import Tensor
 
-from ..data.files import read_array, read_lines, stamp
+from ..data.files import read_array, read_lines
 from ..data.limits import require_characters
 from ..data.names import as_stored
+from ..data.photos import as_shown
 from cogbottle.il.programs import (
     ARITY,
     MAX_TOKENS,
@@ -37,6 +39,7 @@ from cogbottle.il.programs import (
 )
 from .shapes import ATTRIBUTES, CELL, DIRECTIONS, GRID, random_scenes, render, sprites
 from ..lab.errors import UsageError, require_folder, require_name
+from ..lab.inputs import cached_per_command
 
 T = TypeVar("T")
 SPLITS = ("train", "val_iid", "val_ood")
@@ -255,8 +258,8 @@ def check_shapes(path: Path) -> dict[str, Any]:
     }
 
 # %% ../../nbs/ch2_il/ref_files.ipynb #e3aa63c5
-@lru_cache(maxsize=1)
-def _read_once(path: Path, stamps: tuple[object, ...]) -> dict[str, SplitFiles]:
+@cached_per_command  # every arm and seed asks for the files
+def _read_for_training(path: Path) -> dict[str, SplitFiles]:
     problems: list[str] = []
     splits = _read_all(path, problems)
     for name, files in splits.items():
@@ -268,12 +271,6 @@ def _read_once(path: Path, stamps: tuple[object, ...]) -> dict[str, SplitFiles]:
         more = " (cogbottle data check lists more)" if problems[1:] else ""
         raise UsageError(f"{path}: {problems[0]}{more}")
     return splits
-
-
-def _read_for_training(path: Path) -> dict[str, SplitFiles]:
-    "Every arm and seed asks for the files, so they are read again only if they have changed."
-    files = sorted(file for name in SPLITS for file in _data_folder(path).glob(f"{name}.*"))
-    return _read_once(path, tuple((file.absolute(), stamp(file)) for file in files))
 
 
 def training_notes(path: Path) -> list[str]:
@@ -303,3 +300,14 @@ def load_shapes(path: Path) -> dict[str, Split]:
     "The three splits in `path`. `training_notes` says which of them got generated scenes."
     rng = torch.Generator().manual_seed(0)
     return {name: _as_split(files, rng) for name, files in _read_for_training(path).items()}
+
+# %% ../../nbs/ch2_il/ref_files.ipynb #e274c88b
+def preprocess(image: Image.Image) -> UInt8[Tensor, "30 30 3"]:
+    "A PIL image of a scene, as the RGB bytes that the models take."
+    resized = as_shown(image).resize((GRID * CELL, GRID * CELL), Image.Resampling.BOX)
+    return torch.from_numpy(np.array(resized))
+
+
+def tokenize(questions: Sequence[str]) -> Int[Tensor, "n words"]:
+    "Questions such as `Is a red shape above a circle?`, as the numbers that the models take."
+    return encode([read_question(question) for question in questions], WORDS, MAX_WORDS)

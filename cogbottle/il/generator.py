@@ -97,7 +97,8 @@ class Written(NamedTuple):
 
 def gumbel(shape: Sequence[int], rng: torch.Generator) -> Float[Tensor, "..."]:
     "Noise that turns picking the largest log-probability into drawing a sample."
-    return -(-torch.rand(shape, generator=rng).clamp(min=1e-20).log()).log()
+    uniform = torch.rand(shape, generator=rng, device=rng.device)
+    return -(-uniform.clamp(min=1e-20).log()).log()
 
 # %% ../../nbs/ch2_il/l05_generator.ipynb #5deb3ddb
 def write(

@@ -20,6 +20,7 @@ from cogbottle.il.questions import (
     Questions,
     answer_of,
     image_of,
+    plain,
     read_questions,
     words_of,
 )
@@ -32,7 +33,7 @@ def arity(token: str) -> int:
 
 
 def _joined(text: str) -> str:
-    return "_".join(text.lower().split())
+    return "_".join(plain(text).split())
 
 
 def _parts(argument: str) -> list[str]:

@@ -16,9 +16,11 @@ from .real_settings import QUICK, GqaSettings, without_paths
 from .real_trainer import METRICS, RealTrainer
 from .tables import by_evaluation_set
 from ..lab.errors import UsageError
+from ..lab.inputs import cached_per_command
 from ..lab.recipe import Recipe
 
 
+@cached_per_command
 def gqa_corpus(settings: GqaSettings, data: Path | None) -> Corpus:
     "GQA's splits in the folder `data`."
     if data is None:

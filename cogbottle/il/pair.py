@@ -90,22 +90,28 @@ class PairTrainer(Pair):
 
     transmit_chunk = 4096  # questions for which programs are sampled at once
 
+    def drawn(self, known: Tensor, share: float, step: int) -> Tensor:
+        "This process's indices for `step`, on the CPU."
+        rows = draw(known, self.settings.batch_size, share, self.run.generator("rows", step))
+        return self.run.world.share(rows)
+
     def rows(self, known: Tensor, share: float) -> Tensor:
-        "This process's indices for the present step."
-        rng = self.run.generator("rows", self.now)
-        rows = draw(known, self.settings.batch_size, share, rng)
-        return self.run.to_device(self.run.world.share(rows))
+        "Those for the present step, on the device."
+        return self.run.to_device(self.drawn(known, share, self.now))
 
     def noise(self, count: int, *labels: int) -> Tensor:
         "The present step's noise for sampling `count` programs, the same on every process."
         shape = (count, self.model.generator.length, len(self.model.generator.arities))
-        return self.run.to_device(gumbel(shape, self.run.generator("noise", self.now, *labels)))
+        seed = derive_seed(self.run.seed, "noise", self.now, *labels)
+        return gumbel(shape, torch.Generator(self.run.device).manual_seed(seed))
+
+    def examples(self) -> Batch:
+        rows = self.rows(self.known_examples, self.settings.true_share)
+        return take(self.train, self.revealed, rows)
 
     def batch(self) -> tuple[Batch, Tensor]:
         "This process's examples for the present step, and their noise."
-        rows = self.rows(self.known_examples, self.settings.true_share)
-        noise = self.run.world.share(self.noise(self.settings.batch_size))
-        return take(self.train, self.revealed, rows), noise
+        return self.examples(), self.run.world.share(self.noise(self.settings.batch_size))
 
     def annealed(self, lr: float) -> float:
         "`lr`, falling to zero over the end of the run."

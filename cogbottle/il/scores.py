@@ -26,6 +26,7 @@ from cogbottle.il.programs import (
     true_program,
 )
 from .shapes import COLOURS, DIRECTIONS, SHAPES, TRAIN_TEMPLATES, fill, in_words
+from ..lab.inputs import digest
 from ..lab.recipe import Run
 
 SLOTS = dict.fromkeys(COLOURS, "C") | dict.fromkeys(SHAPES, "S") | dict.fromkeys(DIRECTIONS, "T")
@@ -63,6 +64,20 @@ class Exam:
         splits = load_shapes(run.data) if run.data else generated_splits()
         self.splits = {name: split.to(run.device) for name, split in splits.items()}
         self.unasked = [tensor.to(run.device) for tensor in unasked(splits["train"])]
+
+    def _digests(self, name: str, label: str) -> dict[str, str]:
+        split = self.splits[name]
+        return {
+            f"{label} questions": digest(split.questions, split.programs, split.asked),
+            f"{label} images": digest(split.images),
+            f"{label} answers": digest(split.answers),
+        }
+
+    def training_inputs(self) -> dict[str, str]:
+        return self._digests("train", "training")
+
+    def scored_inputs(self) -> dict[str, str]:
+        return self._digests("val_iid", "val_iid") | self._digests("val_ood", "val_ood")
 
     def of_answers(self, kind: str, answer: Callable[[Tensor, Tensor], Tensor]) -> dict[str, float]:
         "Accuracy on `val_iid` or `val_ood`. `answer` takes images, and their questions' rows."

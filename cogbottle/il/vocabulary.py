@@ -54,16 +54,20 @@ class Vocabulary:
     def word_numbers(self) -> dict[str, int]:
         return places(self.words)
 
-    def packed(self) -> UInt8[Tensor, " bytes"]:
-        text = json.dumps({"format": VOCABULARY_FORMAT, "fields": astuple(self)})
+    def packed(self, backbone: str = "") -> UInt8[Tensor, " bytes"]:
+        "As bytes, with the digest of the `backbone` that gave the features."
+        stored = {"format": VOCABULARY_FORMAT, "fields": astuple(self), "backbone": backbone}
+        text = json.dumps(stored)
         return torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
 
 
-def unpacked(packed: UInt8[Tensor, " bytes"]) -> Vocabulary:
+def unpacked(packed: UInt8[Tensor, " bytes"]) -> tuple[Vocabulary, str]:
+    "The vocabulary, and the backbone's digest if one was stored."
     stored = json.loads(packed.cpu().numpy().tobytes())
     require_format(Path("the model's vocabulary"), stored, VOCABULARY_FORMAT)
-    words, tokens, arities, answers, length, features = stored["fields"]
-    return Vocabulary(tuple(words), tuple(tokens), tuple(arities), tuple(answers), length, features)
+    words, tokens, arities, answers, *sizes = stored["fields"]
+    known = Vocabulary(tuple(words), tuple(tokens), tuple(arities), tuple(answers), *sizes)
+    return known, stored.get("backbone", "")
 
 # %% ../../nbs/ch2_il/ref_vocabulary.ipynb #42667b5d
 def vocabulary_of(

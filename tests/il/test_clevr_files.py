@@ -1,4 +1,3 @@
-import json
 import shutil
 
 import pytest
@@ -6,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cogbottle.il import questions
-from cogbottle.il.clevr_files import clevr_folder, closure_near, read_clevr
-from cogbottle.il.questions import words_of
+from cogbottle.il.clevr_files import CLEVR, clevr_folder, closure_near, read_clevr
+from cogbottle.il.gqa_files import GQA
+from cogbottle.il.questions import read_questions, words_of
 
 VAL = "questions/CLEVR_val_questions.json"
 
@@ -104,17 +104,50 @@ def test_a_split_may_have_no_images_at_all(clevr):
     assert (len(split.examples), split.images, split.problems) == (18, [], [])
 
 
-def test_a_file_is_parsed_once_until_it_changes(clevr, monkeypatch):
+@pytest.fixture
+def whole_parses(monkeypatch):
+    """The files that went to the ordinary parser. Small ones are streamed, as large ones are."""
     parsed, read_json = [], questions.read_json
+    monkeypatch.setattr(questions, "BYTES_A_QUESTION", 16)
     monkeypatch.setattr(
         questions, "read_json", lambda path, hook: parsed.append(path.name) or read_json(path, hook)
     )
-    read_clevr(clevr), read_clevr(clevr, limit=4)
-    assert len(parsed) == 3
-    stored = json.loads((clevr / VAL).read_bytes())
-    (clevr / VAL).write_text(json.dumps({"questions": stored["questions"][:5]}))
-    assert len(read_clevr(clevr)["val"].examples) == 5
-    assert parsed[3:] == ["CLEVR_val_questions.json"]
+    return parsed
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_a_limit_gives_the_first_questions_of_the_whole(clevr, gqa, whole_parses, encoding):
+    for path, form in (clevr / VAL, CLEVR), (gqa / "val_balanced_questions.json", GQA):
+        path.write_bytes(path.read_text("utf-8").replace("Is ", "Ïs 𝑥 ").encode(encoding))
+        whole = read_questions([path], form, clevr / "none").examples
+        for limit in range(1, 20):
+            whole_parses.clear()
+            first = read_questions([path], form, clevr / "none", limit)
+            assert (first.examples, first.problems) == (whole[:limit], [])
+            assert first.cut_short == (limit < 18) and not (limit == 1 and whole_parses)
+
+
+@pytest.mark.parametrize(
+    "old, new",
+    [
+        (b'"How many things are red?"', b"7"),
+        (b'"question_index": 0', b'"question_index": 0, "score": NaN'),
+        (b'"question_index": 0', b'"question_index": 0,,'),
+        (b"things", b"th\xffngs"),
+        (b'"split": "val"', b'"split": ' + b"[" * 200 + b"]" * 200),
+        (b'"questions"', b'"answers"'),
+    ],
+)
+def test_a_limit_changes_no_verdict_on_the_start_of_a_file(clevr, whole_parses, old, new):
+    (clevr / VAL).write_bytes((clevr / VAL).read_bytes().replace(old, new, 1))
+    assert read_clevr(clevr, limit=2)["val"].problems == read_clevr(clevr)["val"].problems
+
+
+def test_a_limit_spans_files_and_opens_no_more_than_it_needs(clevr):
+    paths = [clevr / VAL, clevr / VAL, clevr / "absent.json"]
+    for limit in (18, 20):
+        split = read_questions(paths, CLEVR, clevr / "images/val", limit)
+        assert (len(split.examples), split.problems, split.cut_short) == (limit, [], True)
 
 
 def test_folders_are_found_where_archives_put_them(clevr):

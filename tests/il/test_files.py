@@ -3,7 +3,9 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
+from cogbottle import load_model
 from cogbottle.data.files import read_lines
 from cogbottle.il.files import (
     check_shapes,
@@ -15,6 +17,8 @@ from cogbottle.il.files import (
 from cogbottle.il.programs import WORDS, decode, execute
 from cogbottle.il.shapes import COLOURS, OOD_TEMPLATES, SHAPES, TRAIN_TEMPLATES, in_words
 from cogbottle.lab.errors import UsageError
+from cogbottle.lab.inputs import one_command
+from cogbottle.lab.runs import run_recipe
 
 
 def contents(folder):
@@ -177,8 +181,36 @@ def test_generated_questions_have_the_real_templates_and_wording(real_data):
 def test_training_reads_the_files_once_and_again_when_they_change(folder, monkeypatch):
     reads = []
     monkeypatch.setattr("cogbottle.il.files.read_lines", lambda p: reads.append(p) or read_lines(p))
-    load_shapes(folder), load_shapes(folder)
+    with one_command():
+        load_shapes(folder), load_shapes(folder)
     assert len(reads) == len(set(reads)) == 9
     (folder / "train.output").write_text("maybe\n")
     with pytest.raises(UsageError, match="train.output, line 1"):
         load_shapes(folder)
+
+
+@pytest.mark.trains
+@pytest.mark.parametrize("arm", ["il", "film"])
+def test_a_run_knows_its_files(folder, small, tmp_path_factory, arm):
+    recipe, settings, _ = small("il-shapes", "true_programs=2", "batch_size=4")
+    out = tmp_path_factory.mktemp("run")
+
+    def run():
+        return run_recipe(recipe, settings, [arm], data=folder, out=out)
+
+    images = (folder / "val_ood.input.npy").rename(out / "images.npy")
+    before = run()["inputs"]["scored"]
+    images.rename(folder / "val_ood.input.npy")
+    after, fresh = run(), run_recipe(recipe, settings, [arm], data=folder)
+    assert after["inputs"]["scored"] != before and after["provenance"]["notes"] == []
+    assert after["runs"][0]["metrics"] == fresh["runs"][0]["metrics"]
+
+    model, split = load_model(out), load_shapes(folder)["train"]
+    scene = Image.fromarray(split.images[0].numpy()).resize((90, 90), Image.Resampling.NEAREST)
+    pixels, words = model.preprocess(scene.convert("RGBA")), model.tokenize(["Is a circle red?"])
+    assert torch.equal(pixels, split.images[0]) and torch.equal(words, split.questions[:1])
+    assert model(words, pixels[None]).shape == (1, 2)
+
+    np.save(folder / "train.input.npy", np.load(folder / "train.input.npy") | 1)
+    with pytest.raises(UsageError, match="other training images:"):
+        run()

@@ -59,6 +59,14 @@ def test_the_published_layout_is_read(gqa):
     assert (untold.program, untold.answer) == (None, None)
 
 
+def test_an_accent_may_be_stored_apart_from_its_letter(gqa, edited):
+    with edited(gqa / "val_balanced_questions.json") as stored:
+        stored["0100"] |= {"question": "Which cafe\u0301s?", "answer": "cafe\u0301"}
+        stored["0100"]["semantic"][0]["argument"] = "cafe\u0301"
+    words, _, program, answer, *_ = read_gqa(gqa)["val"].examples[0]
+    assert (words[1], program[-2], answer) == ("caf\xe9s", "[caf\xe9]", "caf\xe9")
+
+
 def test_numbered_files_are_together_the_training_split(gqa):
     (gqa / "questions").mkdir()
     for number, path in enumerate(sorted(gqa.glob("*.json"))[-2:]):

@@ -7,6 +7,8 @@ from dataclasses import fields
 
 import pytest
 import torch
+from PIL import Image
+from safetensors.torch import load_file, save_file
 
 from cogbottle import load_model
 from cogbottle.cli.catalogue import find_recipe
@@ -116,6 +118,95 @@ def test_each_question_is_shown_its_own_image(small, clevr, backbone):
     assert not torch.allclose(literal[0], literal[-1], rtol=2e-3, atol=1e-4)
 
 
+def test_batches_that_are_read_ahead_are_those_of_their_steps(small, clevr):
+    trainer = RECIPE.trainer(override(RECIPE.settings, small), Run("il", data=clevr))
+    for trainer.now in (0, 1, 2, 9, 10, 3):
+        rows, batch = trainer.rows(trainer.known_examples, 0.05), trainer.examples()
+        assert torch.equal(batch.answers, trainer.train.answers[rows])
+        assert (batch.images.numpy() == trainer.features[trainer.train.images[rows]]).all()
+        assert list(trainer._ahead) == [trainer.now + 1, trainer.now + 2]
+    trainer.close()
+
+
+@pytest.mark.parametrize("limit, cut", [(17, True), (18, False), (0, False)])
+def test_scoring_part_of_a_split_is_noted(small, gqa, limit, cut):
+    recipe = find_recipe("il-gqa")
+    settings = override(recipe.settings, [*small, f"limit={limit}"])
+    notes = " ".join(recipe.trainer(settings, Run("il", data=gqa)).notes)
+    assert (
+        ("only the first 17 questions of train, val, testdev" in notes) == cut == ("only" in notes)
+    )
+
+
+@pytest.fixture
+def own_backbone(backbone, tmp_path):
+    return shutil.copytree(backbone.removeprefix("local-dir:"), tmp_path / "net")
+
+
+def change_weights(folder):
+    weights = load_file(folder / "model.safetensors")
+    save_file({name: 2 * weight for name, weight in weights.items()}, folder / "other")
+    (folder / "other").replace(folder / "model.safetensors")
+
+
+@pytest.mark.trains
+def test_changed_training_inputs_are_refused_by_name(run, gqa, edited, own_backbone):
+    def again():
+        return run("il-gqa", gqa, f"backbone=local-dir:{own_backbone}")
+
+    assert again()[0] == 0
+    with edited(gqa / "train_balanced_questions.json"):
+        pass  # written again, and no different
+    assert again()[0] == 0
+    change_weights(own_backbone)
+    assert "other backbone weights:" in again()[2]
+    shutil.copy(gqa / "images/traired.jpg", gqa / "images/traiblue.jpg")
+    assert "other training images" in again()[2]
+    with edited(gqa / "train_balanced_questions.json") as stored:
+        stored["0100"]["answer"] = "no"
+    assert "other training questions" in again()[2]
+
+
+@pytest.mark.trains
+def test_what_is_added_or_changed_later_is_scored(run, clevr, out, tmp_path, edited):
+    assert run("il-clevr", clevr, "--out", str(tmp_path / "whole"))[0] == 0
+    late = [clevr / "images/val", clevr / "questions/CLEVR_test_questions.json"]
+    for path in late:
+        path.rename(tmp_path / path.name)
+    closure = (clevr.parent / "closure").rename(tmp_path / "elsewhere")
+    assert run("il-clevr", clevr)[0] == 0 and "accuracy_iid" not in metrics(out)
+    for path in late:
+        (tmp_path / path.name).rename(path)
+    status, _, said = run("il-clevr", clevr, f"closure={closure}")
+    assert status == 0 and "already trained" in said
+    assert metrics(out) == metrics(tmp_path / "whole")
+    assert predictions(out, "test") == predictions(tmp_path / "whole", "test")
+    with edited(clevr / VAL) as stored:
+        for item in stored["questions"]:
+            item["answer"] = "eleven"
+    assert run("il-clevr", clevr, f"closure={closure}")[0] == 0
+    assert metrics(out)["accuracy_iid"] == 0 < metrics(tmp_path / "whole")["accuracy_iid"]
+
+
+@pytest.mark.trains
+def test_a_loaded_model_prepares_images_with_its_own_backbone(
+    run, small, clevr, out, own_backbone, monkeypatch
+):
+    assert run("il-clevr", clevr, f"backbone=local-dir:{own_backbone}")[0] == 0
+    model, path = load_model(out), clevr / "images/train/CLEVR_train_000000.png"
+    with pytest.raises(UsageError, match="local-dir:net .* set model.backbone"):
+        model.preprocess(Image.open(path))
+    model.backbone = f"local-dir:{own_backbone}"
+    features = model.preprocess(Image.open(path).convert("RGBA"))
+    cached = RECIPE.trainer(override(RECIPE.settings, small), Run("il", data=clevr)).features[0]
+    torch.testing.assert_close(features, torch.tensor(cached).float(), rtol=2e-3, atol=1e-4)
+    assert model.ask(["Is there a red thing?"], features[None])[0].answer
+    change_weights(own_backbone)
+    monkeypatch.chdir(own_backbone.parent)
+    with pytest.raises(UsageError, match="local-dir:net is not this model's backbone"):
+        load_model(out).preprocess(Image.open(path))
+
+
 @pytest.mark.trains
 def test_one_command_gives_the_table_for_both_kinds_of_module(run, clevr, out, tmp_path):
     arms = ["baseline", "il", "baseline-vector", "il-vector"]
@@ -194,7 +285,7 @@ def test_a_run_resumes_with_another_cache_but_not_other_data(
             resume(stop, *changes)
     with edited(clevr / TRAIN) as stored:
         stored["questions"][0]["question"] = "Count the red things."
-    with pytest.raises(UsageError, match="trained on other data"):
+    with pytest.raises(UsageError, match="other training questions"):
         resume(0)
 
 
