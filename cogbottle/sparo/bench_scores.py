@@ -71,12 +71,12 @@ def _pair_scores(texts: Tensor, images: Tensor, pairs: Tensor, size: int) -> Ten
     return torch.cat(parts)
 
 
-def _places_by_block(pairs: Tensor, size: int) -> dict[tuple[int, int], list[int]]:
-    places: dict[tuple[int, int], list[int]] = {}
-    for row, column in pairs.tolist():
-        place = row % size * size + column % size
-        places.setdefault((row // size, column // size), []).append(place)
-    return places
+def _places_by_block(pairs: Tensor, size: int, across: int) -> dict[int, Tensor]:
+    (i, j), (row, column) = (pairs // size).T, (pairs % size).T
+    blocks, order = (i * across + j).sort()
+    numbers, counts = blocks.unique_consecutive(return_counts=True)
+    places = (row * size + column)[order].split(counts.tolist())
+    return dict(zip(numbers.tolist(), places, strict=True))
 
 # %% ../../nbs/ch4_sparo/ref_bench_scores.ipynb #19619bb5
 def count_rivals(
@@ -88,8 +88,7 @@ def count_rivals(
     "The wrong candidates that each text's, and each image's, best right one does not beat."
     whole = -(-max(len(texts), len(images)) // 64) * 64  # odd rows would go to other routines
     size = min(CPU_BLOCK if images.is_cpu else GPU_BLOCK, whole)
-    own, places = _pair_scores(texts, images, pairs, size), _places_by_block(pairs, size)
-    bars, beaten = [], []
+    own, bars, beaten = _pair_scores(texts, images, pairs, size), [], []
     for side, numbers in zip((texts, images), pairs.T, strict=True):
         best = side.new_full((len(side),), -torch.inf).scatter_reduce(0, numbers, own, "amax")
         bars.append((best - TIE).split(size))
@@ -99,11 +98,12 @@ def count_rivals(
     rows = zip(
         _blocks(texts, size), bars[0], beaten[0].split(size), copies.split(size), strict=True
     )
+    places = _places_by_block(pairs, size, len(columns))
     for i, (left, text_bars, by_text, weights) in enumerate(rows):
         for j, (right, image_bars, by_image) in enumerate(columns):
             torch.mm(left, right.T, out=table)
-            if (i, j) in places:  # a right pair is no rival
-                table.view(-1)[places[i, j]] = -torch.inf
+            if (block := i * len(columns) + j) in places:  # a right pair is no rival
+                table.view(-1).index_fill_(0, places[block], -torch.inf)
             scores, below = (each[: len(by_text), : len(by_image)] for each in (table, marks))
             # Marks that are floats are several times quicker to write and to add than booleans.
             by_text += torch.lt(scores, text_bars[:, None], out=below).sum(dim=1)
