@@ -110,7 +110,7 @@ class ClosureTrainer(Trainer):
         train = training_sets(settings.questions)[run.arm]
         self.questions = encode_questions([example.question for example in train])
         self.programs = encode([example.program for example in train], TOKENS, MAX_TOKENS)
-        self.held_out = held_out_sets(settings.questions, settings.eval_size)
+        self.unseen = held_out_sets(settings.questions, settings.eval_size)
         self.model = new_generator(settings, run.arm).to(run.device)
         self.optimizer = torch.optim.Adam(self.model.parameters(), settings.lr)
 
@@ -130,12 +130,12 @@ class ClosureTrainer(Trainer):
         return {"loss": loss}
 
     def monitor(self) -> Mapping[str, float]:
-        shares = outcomes(self.model, self.held_out["validation"])
+        shares = outcomes(self.model, self.unseen["validation"])
         return {"program_accuracy_validation": shares["exact"]}
 
     def evaluate(self) -> Mapping[str, float]:
-        familiar = outcomes(self.model, self.held_out["iid"])
-        novel = {name: outcomes(self.model, self.held_out[name]) for name in CLOSURE}
+        familiar = outcomes(self.model, self.unseen["iid"])
+        novel = {name: outcomes(self.model, self.unseen[name]) for name in CLOSURE}
         return {
             "accuracy_iid": familiar["right"],
             "accuracy_ood": fmean(shares["right"] for shares in novel.values()),
