@@ -254,6 +254,7 @@ website:
               - nbs/data/imagenet_layouts.ipynb
               - nbs/data/imagenet.ipynb
               - nbs/data/image_checks.ipynb
+              - nbs/data/label_tables.ipynb
               - nbs/data/splits.ipynb
               - nbs/data/photos.ipynb
               - nbs/data/objectnet.ipynb

@@ -28,6 +28,9 @@ from cogbottle.data.imagenet import read_imagenet, wordnet_labels
 from cogbottle.data.pair_order import Faults, PairOrder
 from cogbottle.data.pairs import find_pairs
 from cogbottle.data.photos import open_image
+from cogbottle.data.splits import choose_splits
+from cogbottle.lab.recipe import Run
+from cogbottle.sam.cifar_recipe import CifarDataSettings
 from cogbottle.sam.cifar_splits import Stored, read_splits
 
 SIDE, CLASSES, SHARD, BATCH, LANES = 64, 10, 100, 100, 4
@@ -59,7 +62,8 @@ def imagenet(folder: Path) -> int:
 
 
 def class_folders(folder: Path) -> int:
-    splits, _ = read_splits(folder / "imagenet", SIDE, CLASSES, 0.1, 0, 0)
+    run = Run("plain", data=folder / "imagenet")
+    splits, _ = read_splits(choose_splits(CifarDataSettings(), run, "sam-cifar10"), SIDE)
     return sum(
         len(Stored(images, labels, SIDE, False).pixels(batch))
         for images, labels in splits.values()

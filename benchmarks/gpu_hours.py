@@ -90,7 +90,8 @@ def sam_run(name: str, arm: str, preset: str | None = None) -> tuple[int, Work]:
     s, images = (settings_for(s, arm), IMAGENET) if name == "sam-imagenet" else (s, CIFAR)
     plain = arm.endswith("plain")
     count = s.micro_batch if plain else int(arm[1:]) if name == "sam-forgetting" else s.m
-    x = torch.empty(count, 3, s.image_size, s.image_size, device="meta")
+    side = recipe.recorded(s).image_size
+    x = torch.empty(count, 3, side, side, device="meta")
     y = torch.empty(count, dtype=torch.int64, device="meta")
     if plain:
         work = work_of(lambda: F.cross_entropy(model(x), y).backward())

@@ -89,20 +89,22 @@ sam-digits metrics: [accuracy, accuracy_early_stopped, accuracy_validation, memo
 sam-cifar10 arms: [plain, sam, obf, gsam, gsam-obf, asam, asam-obf, smoothing, shrink, random,
   decay]
 sam-cifar10 settings: [device, checkpoint_seconds, tensorboard, bf16, fp16, channels_last, compile,
-  recompute, model, init, classes, image_size, patch, width, depth, heads, average_pooling,
-  loss, head_bias, epochs, warmup, batch_size, micro_batch, optimizer, lr, lr_end, momentum,
-  weight_decay, clip, sharpness_images, m, rho, rho_end, rho_obf, rho_asam, rho_asam_end, obf_gamma,
-  asam_obf_gamma, gsam_alpha, gsam_normalized, gsam_obf_normalized, adaptive, smoothing, shrink,
-  rho_random, validation, limit, scored, augment, decay, test]
-sam-cifar10 presets: [quick, full, finetune]
+  recompute, model, init, inherit, described, vit_init, classes, image_size, patch, width, depth,
+  heads, average_pooling, loss, head_bias, labels, label_column, probe, freeze_statistics, epochs,
+  warmup, batch_size, micro_batch, optimizer, lr, lr_end, momentum, weight_decay, clip, sharpness_images,
+  m, rho, rho_end, rho_obf, rho_asam, rho_asam_end, obf_gamma, asam_obf_gamma, gsam_alpha, gsam_normalized,
+  gsam_obf_normalized, adaptive, smoothing, shrink, rho_random, split_lists, validation, limit,
+  scored, augment, decay, test]
+sam-cifar10 presets: [quick, full, finetune, finetune-published]
 sam-cifar10 metrics: [accuracy, accuracy_validation, accuracy_train, sharpness]
 sam-forgetting arms: [m512, m256, m128, m64, m32, m16, m8, m4, m2, m1]
 sam-forgetting settings: [device, checkpoint_seconds, tensorboard, bf16, fp16, channels_last,
-  compile, recompute, model, init, classes, image_size, patch, width, depth, heads, average_pooling,
-  loss, head_bias, epochs, warmup, batch_size, micro_batch, optimizer, lr, lr_end, momentum,
-  weight_decay, clip, sharpness_images, m, rho, rho_end, rho_obf, rho_asam, rho_asam_end, obf_gamma,
-  asam_obf_gamma, gsam_alpha, gsam_normalized, gsam_obf_normalized, adaptive, smoothing, shrink,
-  rho_random, validation, limit, scored, augment, method, measurements, measured_images]
+  compile, recompute, model, init, inherit, described, vit_init, classes, image_size, patch,
+  width, depth, heads, average_pooling, loss, head_bias, labels, label_column, probe, freeze_statistics,
+  epochs, warmup, batch_size, micro_batch, optimizer, lr, lr_end, momentum, weight_decay, clip,
+  sharpness_images, m, rho, rho_end, rho_obf, rho_asam, rho_asam_end, obf_gamma, asam_obf_gamma,
+  gsam_alpha, gsam_normalized, gsam_obf_normalized, adaptive, smoothing, shrink, rho_random,
+  split_lists, validation, limit, scored, augment, method, measurements, measured_images]
 sam-forgetting presets: [quick]
 sam-forgetting metrics: [accuracy, accuracy_validation, accuracy_train, sharpness, forgetting_1e-06,
   forgetting_1e-05, forgetting_0.0001, forgetting_0.001, forgetting_0.003, forgetting_0.01,
@@ -111,11 +113,12 @@ sam-imagenet arms: [plain, sam, obf, gsam, gsam-obf, asam, asam-obf, smoothing, 
   resnet-plain, resnet-sam, resnet-obf, resnet-gsam, resnet-gsam-obf, resnet-asam, resnet-asam-obf,
   resnet-smoothing, resnet-shrink, resnet-random]
 sam-imagenet settings: [device, checkpoint_seconds, tensorboard, bf16, fp16, channels_last,
-  compile, recompute, model, init, classes, image_size, patch, width, depth, heads, average_pooling,
-  loss, head_bias, epochs, warmup, batch_size, micro_batch, optimizer, lr, lr_end, momentum,
-  weight_decay, clip, sharpness_images, m, rho, rho_end, rho_obf, rho_asam, rho_asam_end, obf_gamma,
-  asam_obf_gamma, gsam_alpha, gsam_normalized, gsam_obf_normalized, adaptive, smoothing, shrink,
-  rho_random, least_area, crop, eval_size, eval_interpolation, limit, workers]
+  compile, recompute, model, init, inherit, described, vit_init, classes, image_size, patch,
+  width, depth, heads, average_pooling, loss, head_bias, labels, label_column, probe, freeze_statistics,
+  epochs, warmup, batch_size, micro_batch, optimizer, lr, lr_end, momentum, weight_decay, clip,
+  sharpness_images, m, rho, rho_end, rho_obf, rho_asam, rho_asam_end, obf_gamma, asam_obf_gamma,
+  gsam_alpha, gsam_normalized, gsam_obf_normalized, adaptive, smoothing, shrink, rho_random,
+  least_area, crop, eval_size, eval_interpolation, test_share, limit, workers]
 sam-imagenet presets: [quick]
 sam-imagenet metrics: [accuracy, accuracy_real, accuracy_v2, accuracy_r, accuracy_r_all_classes,
   accuracy_sketch, accuracy_train, sharpness]
@@ -130,8 +133,9 @@ sparo-shapes metrics: [retrieval, hard_negatives, zero_shot, linear_probe, relat
   kept_2_random, kept_4_random, kept_8_random, kept_16_random]
 sparo-frozen arms: [cls, gap, mlp, attn, sparo]
 sparo-frozen settings: [device, checkpoint_seconds, tensorboard, backbone, image_size, classes,
-  limit, scored, validation, test, steps, batch_size, lr_cls, lr_gap, lr_mlp, lr_attn, lr_sparo,
-  weight_decay, slots, slot_dim, attn_dim, heads, cache, described]
+  labels, label_column, split_lists, limit, scored, validation, test, steps, batch_size, lr_cls,
+  lr_gap, lr_mlp, lr_attn, lr_sparo, weight_decay, slots, slot_dim, attn_dim, heads, cache,
+  described]
 sparo-frozen presets: [quick, full]
 sparo-frozen metrics: [accuracy, accuracy_validation, accuracy_train, parameters]
 sparo-clip arms: [cls, gap, sparo]

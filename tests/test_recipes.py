@@ -35,7 +35,11 @@ def data(name, small):
 @pytest.mark.parametrize("name", [name for name in MODULES if name not in NO_RECORD])
 def test_the_defaults_are_the_settings_of_the_record(root, recipe):
     record = read_record(root / "results" / f"{recipe.name}.json")
-    assert experiment(recipe.unrecorded | record["config"]) == experiment(asdict(recipe.settings))
+    defaults = asdict(recipe.recorded(recipe.settings))
+    if "split_lists" in defaults:  # CIFAR-10 has ten classes and no lists, and there is no init
+        moot = {"classes": 10, "split_lists": False, "inherit": False}
+        defaults |= {name: value for name, value in moot.items() if name in defaults}
+    assert experiment(recipe.unrecorded | record["config"]) == experiment(defaults)
     for arm in recipe.default_arms:
         assert all(len(scores(record, arm, metric)) >= 5 for metric in recipe.metrics)
 

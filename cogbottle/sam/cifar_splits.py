@@ -9,7 +9,6 @@ __all__ = ['IN_MEMORY', 'AT_ONCE', 'flipped_and_shifted', 'OnDisk', 'Stored', 'r
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryFile, gettempdir
 from threading import Lock
@@ -21,9 +20,11 @@ from torch import Tensor
 from ..data.class_folders import load_images
 from ..data.names import Packed
 from ..data.photos import open_image
-from ..data.splits import Pool, choose_splits
+from ..data.splits import Pool, Splits
 from ..lab.errors import UsageError
+from ..lab.inputs import cached_per_command
 from .classifier import Split
+from .classifier_models import scaled
 
 
 def flipped_and_shifted(pixels: Tensor, seeds: Tensor) -> Tensor:
@@ -81,18 +82,16 @@ class Stored(Split):
         pixels = self.images[indices]
         if self.augment and seeds is not None:
             pixels = flipped_and_shifted(pixels, seeds)
-        if pixels.shape[-1] == self.side:
-            return pixels
-        return F.interpolate(pixels, self.side, mode="bilinear", antialias=True)
+        return scaled(pixels, self.side)
 
 # %% ../../nbs/ch3_sam/ref_cifar_splits.ipynb #6226f8d4
-@lru_cache(maxsize=1)
-def read_splits(
-    folder: Path, side: int, classes: int, validation: float, limit: int, scored: int
-) -> tuple[dict[str, tuple[Tensor | OnDisk, Tensor]], list[str]]:
-    "Each split's images and labels, and notes. `limit` and `scored` cap their sizes, unless 0."
-    pools, notes = choose_splits(folder, classes, validation, limit, scored, "sam-cifar10")
-    if not isinstance(paths := pools["train"].images, Tensor):
+@cached_per_command
+def read_splits(splits: Splits, side: int) -> tuple[dict[str, tuple[Tensor | OnDisk, Tensor]], int]:
+    "Each split's images and labels, and the side at which they were decoded."
+    pools = splits.pools
+    if isinstance(paths := pools["train"].images, Tensor):
+        side = paths.shape[-1]
+    else:
         some = paths[:: max(len(paths) // 20, 1)]
         side = min(side, max(min(open_image(path).size) for path in some))  # enlarging can wait
 
@@ -103,4 +102,4 @@ def read_splits(
         fits = len(files) * 3 * side * side <= IN_MEMORY
         return load_images(files, side) if fits else OnDisk(files, side)
 
-    return {name: (load(pool), pool.labels[pool.chosen]) for name, pool in pools.items()}, notes
+    return {name: (load(pool), pool.labels[pool.chosen]) for name, pool in pools.items()}, side

@@ -17,13 +17,13 @@ from scipy.stats import kendalltau
 from torch import Tensor
 
 from ..lab.errors import UsageError
-from ..lab.recipe import Recipe, Run
+from ..lab.recipe import Former, Recipe, Run
 from ..lab.records import Record, format_table, summary
 from ..lab.settings import setting
-from .cifar_recipe import DATA, METRICS, CifarDataSettings, CifarTrainer
+from .cifar_recipe import BEFORE, DATA, METRICS, CifarDataSettings, CifarTrainer
 from .classifier_arms import learning_rate, sam_options
-from .classifier_models import build_model
-from .classifier_settings import restated, without_paths
+from .classifier_models import build_model, recorded
+from .classifier_settings import restated
 from .measuring import around_the_climb, forgetting
 
 SIZES = {f"m{2**power}": 2**power for power in range(9, -1, -1)}
@@ -92,7 +92,7 @@ class ForgettingTrainer(CifarTrainer):
 # %% ../../nbs/ch3_sam/ref_forgetting_recipe.ipynb #d600a89c
 def correlations(record: Record) -> dict[str, float]:
     "Kendall's tau of each measure with test accuracy; NaN where either never varies."
-    runs = [run["metrics"] for run in record["runs"]]
+    runs = [run["metrics"] for run in record["runs"] if "accuracy" in run["metrics"]]
     names = [name for name in ("sharpness", *THRESHOLDS) if len(runs) > 1 and name in runs[0]]
     accuracy = [run["accuracy"] for run in runs]
     return {name: float(kendalltau([run[name] for run in runs], accuracy)[0]) for name in names}
@@ -113,7 +113,7 @@ def study_table(record: Record) -> str:
 QUICK = {
     **{"image_size": 18, "patch": 6, "width": 32, "depth": 2, "heads": 1, "head_bias": -2.2},
     **{"limit": 2048, "augment": False, "epochs": 60.0, "lr": 0.01},
-    **{"measurements": 3, "measured_images": 1024, "sharpness_images": 256},
+    **{"measurements": 3, "measured_images": 1024, "sharpness_images": 256, "vit_init": "timm"},
 }
 
 RECIPE = Recipe(
@@ -129,7 +129,9 @@ RECIPE = Recipe(
     presets={"quick": QUICK},
     data=DATA,
     check_data=lambda folder: [],  # the trainer reads the images, and gives the notes
-    recorded=without_paths,
-    unrecorded={"fp16": False},
+    recorded=recorded,
+    unrecorded=BEFORE,
+    former=(Former(ForgettingSettings(classes=10, image_size=224, **BEFORE), {"quick": QUICK}),),
+    scoring=("scored",),
     table=study_table,
 )

@@ -34,9 +34,17 @@ class ArmSettings(ClassifierSettings):
     crop: float = setting(
         0.875, "share of the shorter side that is scored [published]", above=0, high=1
     )
-    eval_size: int = setting(0, "pixels along a test image's side; 0 is image_size [ours]", low=0)
+    eval_size: int | None = setting(
+        None,
+        "pixels along a test image's side; 0 is image_size, and so is None, "
+        "but 288 for ResNet-50 at 224 [published]",
+        low=0,
+    )
     eval_interpolation: str = setting(
         "bicubic", "how test images are resized [published]", choices=("bilinear", "bicubic")
+    )
+    test_share: float = setting(
+        0.1, "share of a lone folder of classes that is held out to test on [ours]", low=0, below=1
     )
     limit: int = setting(0, "most images of each set to use; 0 is all [ours]", low=0)
     workers: int = setting(0, "threads that read images; 0 is one a core, up to 16 [ours]", low=0)
@@ -65,8 +73,10 @@ def settings_for(settings: ArmSettings, arm: str) -> ArmSettings:
         raise UsageError(f"the arm {arm} needs a ResNet, and model={settings.model} is not one")
     published: dict[str, Any] = RESNET50 if resnet else {}
     chosen = ArmSettings(**published | given)
-    if chosen.model.startswith("vit_") and chosen.eval_size not in (0, chosen.image_size):
+    side = chosen.image_size or chosen.size_from_scratch
+    if chosen.model.startswith("vit_") and chosen.eval_size not in (None, 0, side):
         raise UsageError(
             f"a ViT cannot be scored at eval_size={chosen.eval_size}, only at image_size"
         )
-    return replace(chosen, eval_size=chosen.eval_size or chosen.image_size)
+    enlarged = (chosen.model.partition(".")[0], side, chosen.eval_size) == ("resnet50", 224, None)
+    return replace(chosen, image_size=side, eval_size=288 if enlarged else chosen.eval_size or side)

@@ -20,7 +20,7 @@ from ..lab.errors import UsageError
 from ..lab.recipe import Recipe, Run, Trainer
 from ..lab.settings import Settings, setting
 from .curvature import sharpness
-from .digits import Digits, agreement, mlp, noisy_digits
+from .digits import Digits, agreement, digit_classifier, mlp, noisy_digits
 from .output_bias import OBF
 from .step import perturbed
 from .variants import sam_backward
@@ -195,7 +195,7 @@ RECIPE = Recipe(
         "memorised": "share of the wrong training labels that the network repeats",
         "sharpness": "largest eigenvalue of the training loss's Hessian",
     },
-    model=lambda settings, arm: mlp(settings.width),
+    model=lambda settings, arm: digit_classifier(settings.width),
     trainer=DigitsTrainer,
     presets={"quick": {"steps": 700}},
     unrecorded={"rho_random": DigitsSettings.rho_random},  # no older run has that arm

@@ -16,11 +16,14 @@ from cogbottle.data.imagenet_layouts import NAMES
 from cogbottle.data.names import Packed, as_stored
 from cogbottle.data.pairs import find_pairs
 from cogbottle.data.photos import open_image
+from cogbottle.data.splits import choose_splits
 from cogbottle.il.clevr_recipe import clevr_corpus
 from cogbottle.il.files import load_shapes
 from cogbottle.il.gqa_files import read_gqa
 from cogbottle.il.real_settings import ClevrSettings
 from cogbottle.lab.errors import UsageError
+from cogbottle.lab.recipe import Run
+from cogbottle.sam.cifar_recipe import CifarDataSettings
 from cogbottle.sam.cifar_splits import read_splits
 from cogbottle.sparo.bench_folders import find_benchmarks
 
@@ -107,7 +110,8 @@ def of_clevr(folder):
 
 
 def of_splits(folder, classes=10):
-    splits, notes = read_splits(folder, 8, classes, 0.1, 0, 0)
+    chosen = choose_splits(CifarDataSettings(classes=classes), Run("", data=folder), "sam-cifar10")
+    splits, notes = read_splits(chosen, 8)[0], chosen.notes
     return {name: (x.tolist(), y.tolist()) for name, (x, y) in splits.items()}, notes
 
 

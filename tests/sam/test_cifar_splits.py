@@ -7,8 +7,11 @@ import pytest
 import torch
 from PIL import Image
 
+from cogbottle.data.splits import choose_splits
 from cogbottle.lab.errors import UsageError
+from cogbottle.lab.recipe import Run
 from cogbottle.sam import cifar_splits
+from cogbottle.sam.cifar_recipe import CifarDataSettings
 from cogbottle.sam.cifar_splits import OnDisk, Stored, read_splits
 
 
@@ -22,7 +25,8 @@ def read(tmp_path, monkeypatch):
 
     def train(most):
         monkeypatch.setattr(cifar_splits, "IN_MEMORY", most)
-        return Stored(*read_splits.__wrapped__(tmp_path, 8, 2, 0.1, 0, 0)[0]["train"], 16, True)
+        chosen = choose_splits(CifarDataSettings(), Run("", data=tmp_path), "sam-cifar10")
+        return Stored(*read_splits(chosen, 8)[0]["train"], 16, True)
 
     return train
 

@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 
 from cogbottle import load_model
 from cogbottle.cli.commands import main
+from cogbottle.data.splits import choose_splits
 from cogbottle.lab.errors import UsageError
 from cogbottle.lab.recipe import Run
 from cogbottle.lab.records import read_record
@@ -40,6 +41,11 @@ def small(tiny):
 def built(settings, arm, data):
     torch.manual_seed(0)
     return RECIPE.trainer(settings, Run(arm, data=data))
+
+
+def splits_of(data, **changes):
+    chosen = choose_splits(RECIPE.preset(**changes), Run("", data=data), RECIPE.name)
+    return read_splits(chosen, 8)[0], chosen.notes
 
 
 def weights_after(steps, settings, arm, data):
@@ -116,7 +122,7 @@ def test_augmentation_is_a_crop_of_the_padded_image_or_of_its_mirror(seed):
 
 
 def test_the_splits_share_no_image_and_validation_does_not_depend_on_limit(cifar):
-    (whole, _), (part, notes) = (read_splits(cifar, 32, 10, 0.25, limit, 0) for limit in (0, 5))
+    (whole, _), (part, notes) = (splits_of(cifar, validation=0.25, limit=n) for n in (0, 5))
     sizes = {name: len(labels) for name, (_, labels) in whole.items()}
     assert sizes == {"train": 30, "validation": 10, "test": 8}
     assert len(torch.cat([images for images, _ in whole.values()]).unique(dim=0)) == 48
@@ -174,7 +180,7 @@ def colours(folder, *splits):
     ],
 )
 def test_class_folders_in_their_usual_layouts(tmp_path, splits, sizes):
-    found, _ = read_splits(colours(tmp_path, *splits), 8, 2, 0.1, 0, 0)
+    found, _ = splits_of(colours(tmp_path, *splits))
     assert tuple(len(found[name][1]) for name in ("test", "validation", "train")) == sizes
     for images, labels in found.values():
         assert labels.equal((images[:, 0, 0, 0] == 255).long())  # blue, then red
@@ -201,7 +207,7 @@ def test_it_learns_and_a_finished_run_can_be_fine_tuned(small, cifar, tmp_path):
 
 
 def test_fine_tuning_starts_from_timms_weights(backbone, cifar):
-    settings = RECIPE.preset("finetune", model="test_resnet", init=backbone)
+    settings = RECIPE.preset("finetune", init=backbone)
     saved = load_file(f"{backbone.removeprefix('local-dir:')}/model.safetensors")
     model = RECIPE.trainer(settings, Run("sam", data=cifar)).model
     assert model.layer1[0].conv1.weight.equal(saved["layer1.0.conv1.weight"])

@@ -51,6 +51,7 @@ def test_the_outputs_are_those_that_sam_trains_on(climb, adaptive):
 @pytest.mark.trains
 def test_measuring_leaves_training_alone_and_no_climb_forgets_nothing(tiny, cifar):
     settings = replace(override(RECIPE.settings, tiny["sam-forgetting"][1:]), epochs=40.0, rho=1.0)
+    settings = replace(settings, vit_init="timm")  # a head of zeros has nothing to forget yet
     once, often, still = (
         fit(RECIPE, replace(settings, **change), "m256", data=cifar)
         for change in ({"measurements": 1}, {"measurements": 3}, {"rho": 0.0})

@@ -44,7 +44,8 @@ def test_each_row_of_the_table_has_the_published_settings(arm):
         else ("vit_small_patch32_224", "sigmoid", "adamw", 300, 0.3, 1)
     )
     assert (s.batch_size, s.m, s.momentum, s.sharpness_images) == (4096, 64, 0.9, 8192)
-    assert (s.image_size, s.eval_size, s.crop, s.init, s.limit) == (224, 224, 0.875, "scratch", 0)
+    assert (s.image_size, s.crop, s.init, s.limit) == (224, 0.875, "scratch", 0)
+    assert s.eval_size == (288 if resnet else 224)
     steps, warm, peak = int(s.epochs * 313), *((16 * 313, 1.6) if resnet else (32 * 313, 3e-3))
     rates = [learning_rate(s, step, steps) for step in (0, warm // 2, warm, steps - 1)]
     assert rates == pytest.approx([0, peak / 2, peak, peak / 100], rel=1e-3)

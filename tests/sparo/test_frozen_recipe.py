@@ -12,9 +12,9 @@ from PIL import Image
 from cogbottle import load_model
 from cogbottle.lab.errors import UsageError
 from cogbottle.lab.loop import fit
+from cogbottle.lab.recipe import Run
 from cogbottle.lab.records import scores
 from cogbottle.lab.runs import run_recipe
-from cogbottle.sparo import frozen_recipe
 from cogbottle.sparo.encoder import Tokens
 from cogbottle.sparo.frozen_recipe import RECIPE, where_slots_look
 
@@ -38,26 +38,18 @@ def settings(backbone, tmp_path):
     return RECIPE.preset(backbone=backbone, cache=str(tmp_path / "cache"), device="cpu", **sizes)
 
 
-def forget():
-    """What a new command would not remember."""
-    frozen_recipe._splits.cache_clear()
-    frozen_recipe._backbone.cache_clear()
-
-
 def test_each_image_meets_the_backbone_once_over_all_arms_seeds_and_commands(
     settings, photos, monkeypatch
 ):
     seen, forward = [], Tokens.forward
     monkeypatch.setattr(Tokens, "forward", lambda self, x: seen.append(len(x)) or forward(self, x))
     run_recipe(RECIPE, settings, seeds=range(2), data=photos)
-    forget()
     fit(RECIPE, replace(settings, lr_sparo=0.5), "sparo", data=photos)
     assert sum(seen) == 30
 
 
 def test_the_cache_is_not_reused_for_another_image_size_or_image(settings, photos):
     def files(**changes):
-        forget()
         fit(RECIPE, replace(settings, **changes), "gap", data=photos)
         return len(list(Path(settings.cache).rglob("*.npy")))
 
@@ -75,7 +67,6 @@ def test_a_finished_run_classifies_images_without_its_backbones_folder(
     record = run_recipe(RECIPE, settings, [arm], data=photos, out=tmp_path / "out")
     assert str(tmp_path) not in json.dumps(record)
     shutil.rmtree(copy)
-    forget()
     model = load_model(tmp_path / "out")
     images = torch.stack([model.preprocess(Image.new("RGB", (70, 90), c)) for c in COLOURS])
     assert model(images).argmax(dim=1).tolist() == [0, 1, 2]
@@ -104,14 +95,12 @@ def test_a_damaged_image_is_left_out_and_too_many_stop_the_run(settings, photos)
     (photos / "red/3.png").write_bytes((photos / "red/3.png").read_bytes()[:60])
     settings = replace(settings, validation=0.2)
     for _ in ("extracting", "from the cache"):
-        forget()
         notes = run_recipe(RECIPE, settings, ["gap"], data=photos)["provenance"]["notes"]
         assert "left out as damaged: 1 of 30 images, such as red/3.png" in notes
-    splits, _ = frozen_recipe._splits(settings, photos.resolve(), torch.device("cpu"))
+    splits = RECIPE.trainer(settings, Run("gap", data=photos)).splits
     labels = torch.cat([split.labels for split in splits.values()])
     assert labels.bincount().tolist() == [10, 10, 9]
     (photos / "blue/0.png").write_bytes(b"")
-    forget()
     with pytest.raises(UsageError, match="too many are damaged or cannot be read: 2 of 30"):
         fit(RECIPE, settings, "gap", data=photos)
 
