@@ -263,6 +263,7 @@ website:
               - nbs/data/shards.ipynb
               - nbs/data/caption_lists.ipynb
               - nbs/data/pairs.ipynb
+              - nbs/data/pair_splits.ipynb
               - nbs/data/pair_order.ipynb
               - nbs/data/pair_batches.ipynb
               - nbs/data/pair_checks.ipynb

@@ -1,16 +1,17 @@
 """How three limits of human cognition make machine learning robust and compositional.
 
-Public: `load_model`, and the names that `cogbottle.il`, `cogbottle.sam` and `cogbottle.sparo`
+Public: `run`, `load_model`, and the names that `cogbottle.il`, `cogbottle.sam` and `cogbottle.sparo`
 list in `__all__`. Every module beneath them is internal.
 """
 
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
-__all__ = ["load_model"]
+__all__ = ["load_model", "run"]
 
 if TYPE_CHECKING:
     from .cli.models import load_model
+    from .cli.plans import run
 else:
 
     def __getattr__(name: str) -> object:
@@ -19,4 +20,8 @@ else:
             from .cli.models import load_model
 
             return load_model
+        if name == "run":
+            from .cli.plans import run
+
+            return run
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

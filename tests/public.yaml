@@ -1,5 +1,7 @@
 # What users rely on. To pin additions: python tests/test_public.py
 cogbottle.load_model: [needs folder@0, arm=None, seed=None]
+cogbottle.run: [needs recipe@0, data=None@1, out=None@2, arms=None@3, seeds=1@4, first_seed=0@5,
+  preset=None@6, '**settings']
 cogbottle.il.iterate: [needs interact transmit learn_speaker generations interact_steps speaker_steps,
   learn_listener=None, listener_steps=0, start=0]
 cogbottle.sam.OBF: []
@@ -141,12 +143,12 @@ sparo-frozen metrics: [accuracy, accuracy_validation, accuracy_train, parameters
 sparo-clip arms: [cls, gap, sparo]
 sparo-clip settings: [device, checkpoint_seconds, tensorboard, bf16, fp16, channels_last, compile,
   recompute, model, slots, slot_dim, attn_dim, separate_values, group_size, zero_bias, gap_both,
-  image_size, patch, context_length, width, layers, patch_dropout, sources, epochs, epoch_pairs,
-  steps, batch_size, micro_batch, lr, warmup_steps, weight_decay, clip, lanes, max_skipped,
-  workers, benchmarks, limit]
-sparo-clip presets: [cc3m, cc12m, cc15m, laion400m, quick]
-sparo-clip metrics: [zero_shot, hard_negatives, retrieval, linear_probe, retrieval_train, skipped_pairs,
-  damaged_shards]
+  image_size, patch, context_length, width, layers, embedding_std, patch_dropout, sources, hold_out,
+  split, least_crop, cached_side, epochs, epoch_pairs, steps, batch_size, micro_batch, lr, warmup_steps,
+  weight_decay, clip, lanes, max_skipped, workers, benchmarks, limit]
+sparo-clip presets: [cc3m, cc12m, cc15m, laion400m, small, quick]
+sparo-clip metrics: [retrieval, retrieval_text_to_image_10, retrieval_image_to_text_10, coco_retrieval,
+  zero_shot, hard_negatives, linear_probe, retrieval_train, skipped_pairs, damaged_shards]
 outlook-bottleneck arms: [baseline, fixed, withheld, adaptive]
 outlook-bottleneck settings: [device, checkpoint_seconds, tensorboard, generations, interact_steps,
   listener_steps, pupil_steps, pupil_steps_withheld, patience, gain, held_out, most_steps, lr,

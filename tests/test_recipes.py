@@ -49,8 +49,8 @@ def test_the_defaults_are_the_settings_of_the_record(root, recipe):
 def test_every_arm_gives_the_metrics_that_the_recipe_lists(recipe, settings, data):
     for arm in recipe.arms:
         listed = recipe.metrics.keys() - ({"program_accuracy"} if arm == "film" else set())
-        if recipe.name == "sparo-clip":  # these need benchmarks=DIR
-            listed -= {"zero_shot", "hard_negatives", "retrieval", "linear_probe"}
+        if recipe.name == "sparo-clip":  # the rest need held-out images, or benchmarks=DIR
+            listed = {"retrieval_train", "skipped_pairs", "damaged_shards"}
         assert fit(recipe, settings, arm, data=data).metrics.keys() == listed
 
 

@@ -31,12 +31,13 @@ def _run(args: Namespace) -> int:
     if args.data:
         require_folder(args.data)  # before the seconds that PyTorch takes to load
     recipe = find_recipe(args.recipe)
-    from cogbottle.cli.plans import plan_run
-    from cogbottle.lab.runs import run_recipe
+    from cogbottle.cli.plans import Request, execute
+    from cogbottle.lab.settings import parse_assignments
 
-    settings, out = plan_run(recipe, args, _say)
     seeds = range(args.first_seed, args.first_seed + args.seeds)
-    record = run_recipe(recipe, settings, args.arms, seeds, data=args.data, out=out, say=_say)
+    changes = parse_assignments(args.overrides)
+    request = Request(args.data, args.out, args.arms, seeds, args.preset, changes)
+    record, out = execute(recipe, request, _say)
     if _is_first_process():
         print(recipe.table(record), f"Saved in {out / 'results.json'}", sep="\n\n")
     return 0

@@ -18,6 +18,7 @@ from .caption_lists import Listed
 from .coco import NoImages
 from .crops import cores
 from .image_checks import NAMED, is_class_folders
+from .pair_splits import Part, split_lists, split_of_path
 from cogbottle.data.pairs import (
     Pairs,
     coco_files,
@@ -26,6 +27,7 @@ from cogbottle.data.pairs import (
     read_files,
     shard_files,
     source_of,
+    split_list_files,
 )
 from .shards import OpenShard
 from ..lab.errors import UsageError
@@ -38,11 +40,11 @@ def _try(opened: OpenShard | Listed, index: int) -> str | UsageError:
         return error
 
 
-def _captions(pairs: Pairs) -> Iterator[tuple[str, str | UsageError]]:
-    "For each pair, its source, and its caption or what is wrong with it."
+def _captions(parts: Sequence[tuple[str, Part]]) -> Iterator[tuple[str, str | UsageError]]:
+    "For each pair, its part's name, and its caption or what is wrong with it."
     with ThreadPoolExecutor(cores()) as pool:
-        for part in pairs.parts:
-            opened, source = part.open(), source_of(part)
+        for source, part in parts:
+            opened = part.open()
             for start in range(0, len(opened), 1024):  # `map` would queue every task at once
                 some = range(start, min(start + 1024, len(opened)))
                 yield from ((source, found) for found in pool.map(partial(_try, opened), some))
@@ -66,13 +68,27 @@ def _read(groups: Sequence[Sequence[Path]], folder: Path) -> tuple[Pairs, list[s
     return Pairs([part for each in found for part in each.parts], notes), problems, list(bare)
 
 # %% ../../nbs/data/pair_checks.ipynb #a2369b1a
+def _by_split(pairs: Pairs, folder: Path, notes: list[str]) -> list[tuple[str, Part]]:
+    "The parts as training divides them, each named by its source and, if need be, its split."
+    if not (lists := [part for part in pairs.parts if isinstance(part, Listed)]):
+        return [(source_of(part), part) for part in pairs.parts]
+    named = {each.path: split_of_path(each.name) for each in lists}
+    splits = split_lists(lists, named, split_list_files(lists, folder), notes)
+    return [
+        (source_of(part) + ("" if split == (named[part.path] or "train") else f", {split}"), part)
+        for split, parts in splits.items()
+        for part in parts
+    ]
+
+
 def _check(kind: str, files: Sequence[Path], folder: Path) -> dict[str, Any]:
     pairs, problems, bare = _read([files] if kind == "webdataset" else [[f] for f in files], folder)
     notes = list(pairs.notes)
-    splits = {source_of(part): {"examples": 0} for part in pairs.parts}
+    parts = _by_split(pairs, folder, notes)
+    splits = {name: {"examples": 0} for name, _ in parts}
     faults = empty = 0
     bar = partial(tqdm, desc="opening images", disable=None, leave=False, delay=2)
-    for source, caption in bar(_captions(pairs), total=len(pairs)):
+    for source, caption in bar(_captions(parts), total=sum(part.size for _, part in parts)):
         if isinstance(caption, UsageError):
             faults += 1
             problems += [str(caption)] if faults <= NAMED else []
@@ -106,5 +122,5 @@ def is_caption_list(path: Path) -> bool:
 
 
 def check_caption_list(path: Path) -> dict[str, Any]:
-    "What `cogbottle data check` reports about CSV or TSV lists."
+    "What `cogbottle data check` reports about lists of captions."
     return _check("caption-list", list_files(path) or other_tables(path), path)

@@ -43,14 +43,18 @@ def _shuffled(count: int, *labels: int | str) -> NDArray[np.int64]:
 
 # %% ../../nbs/data/pair_order.ipynb #eb398031
 class PairOrder:
-    "The pair in each row of each batch of `batch_size`, drawn from at most `lanes` places."
+    """The pair in each row of each batch of `batch_size`, drawn from at most `lanes` places.
 
-    def __init__(self, pairs: Pairs, batch_size: int, lanes: int, seed: int) -> None:
+    With a `side`, images are shrunk to that shorter side, and the first gigabyte of them is kept.
+    """
+
+    def __init__(self, pairs: Pairs, batch_size: int, lanes: int, seed: int, side: int = 0) -> None:
         self.parts, self.batch_size, self.seed = pairs.parts, batch_size, seed
         self.sizes = np.array([part.size for part in self.parts])
         self.lanes = max(n for n in range(1, min(lanes, len(pairs)) + 1) if batch_size % n == 0)
         self.stretch = len(pairs) // self.lanes
-        self.epoch = -1
+        self.epoch, self.side, self.room = -1, side, 2**30
+        self.shrunk: dict[Hashable, Image.Image] = {}
         self.recent: OrderedDict[Hashable, Any] = OrderedDict()
 
     def _kept(self, key: Hashable, make: Callable[[], T]) -> T:
@@ -83,7 +87,24 @@ class PairOrder:
         opened, listed = self._opened(part), self.parts[part]
         if listed.estimated and opened.whole and len(opened):
             return len(opened)
-        return max(len(opened) + (not opened.whole), listed.size)
+        expected = listed.size + listed.removed - opened.removed
+        return max(len(opened) + (not opened.whole), expected, 1)
+
+    def _pair(self, part: int, index: int, choice: int) -> tuple[Image.Image, str]:
+        opened = self._opened(part)
+        if not self.side:
+            return opened.read(index, choice)
+        key = int(opened.image_ids[index]) if isinstance(opened, Listed) else (part, index)
+        captions = opened.captions(index)
+        if (image := self.shrunk.get(key)) is None:
+            image = opened.image(index)
+            if (scale := self.side / min(image.size)) < 1:
+                size = round(image.width * scale), round(image.height * scale)
+                image = image.resize(size, Image.Resampling.BICUBIC, reducing_gap=3)
+            self.room -= 4 * image.width * image.height
+            if self.room > 0:
+                self.shrunk[key] = image
+        return image, captions[choice % len(captions)]
 
     def read(self, step: int, row: int, faults: Faults) -> tuple[Image.Image, str]:
         "The row's image and caption. If they are a stand-in's, `faults` is told why."
@@ -92,7 +113,7 @@ class PairOrder:
         order = self._kept(("order", part), lambda: _shuffled(count, "pairs", *labels))
         choice = derive_seed(self.seed, "choice", step, row)
         try:
-            return self._opened(part).read(int(order[turn % count]), choice)
+            return self._pair(part, int(order[turn % count]), choice)
         except UsageError as error:
             reason = str(error)
             faults.add(Faults([reason], {part} if isinstance(error, ShardDamage) else set()))
@@ -101,5 +122,5 @@ class PairOrder:
             other, _ = self._on_tape(derive_seed("stand-in", attempt, *labels) % int(self.ends[-1]))
             with suppress(UsageError):
                 index = derive_seed(choice, attempt) % self._count(other)
-                return self._opened(other).read(index, choice)
+                return self._pair(other, index, choice)
         raise UsageError(f"too many pairs cannot be read, {STAND_INS + 1} in a row: {reason}")

@@ -110,11 +110,11 @@ def _update_scores(
     before = record["inputs"]["scored"].get(_key(run))
     if before is None:  # an older record does not say what it scored, so it only gains metrics
         run["metrics"] = {**fresh, **run["metrics"]}
-    elif before.keys() <= scored.keys():
-        run["metrics"] = dict(fresh)
-    else:  # the scores on a set that has since been removed are still this model's
+    elif scored.keys() < before.keys():  # scores on a set that has gone are still this model's
         run["metrics"] = {**run["metrics"], **fresh}
-    record["inputs"]["scored"][_key(run)] = {**(before or {}), **scored}
+    else:
+        run["metrics"] = dict(fresh)
+    record["inputs"]["scored"][_key(run)] = dict(scored)
 
 
 def _add(record: Record, arm: str, seed: int, result: Result, survey: _Survey) -> None:

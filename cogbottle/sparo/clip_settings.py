@@ -33,14 +33,30 @@ class ModelSettings(SpeedSettings):
     context_length: int = setting(0, "tokens in a caption; 0 is the model's own [published]", low=0)
     width: int = setting(0, "width of both towers; 0 is the model's own [published]", low=0)
     layers: int = setting(0, "blocks in each tower; 0 is the model's own [published]", low=0)
+    embedding_std: float = setting(
+        0.0, "initial size of word and position embeddings; 0 is open_clip's [published]", low=0
+    )
     patch_dropout: float = setting(0.0, "share of patches dropped [published]", low=0, below=1)
 
 # %% ../../nbs/ch4_sparo/ref_clip_settings.ipynb #9f1e6c75
 @dataclass(frozen=True)
 class ClipSettings(ModelSettings):
-    "The network, its data, its training and its examination."
+    "The network, its data, its training and its evaluation."
 
     sources: str = setting("", "files or folders in --data, with commas between; or all [ours]")
+    hold_out: bool = setting(
+        True,
+        "whether to keep splits out of training; false goes by the names of files alone [ours]",
+    )
+    split: str = setting(
+        "test", "the split to score; validation while tuning [ours]", choices=("test", "validation")
+    )
+    least_crop: float = setting(
+        0.9, "least share of an image that a training crop keeps [published]", above=0, high=1
+    )
+    cached_side: int = setting(
+        0, "shorter side at which decoded images stay in memory; 0 keeps none [ours]", low=0
+    )
     epochs: float = setting(25.0, "passes over the pairs [published]", above=0)
     epoch_pairs: int = setting(0, "pairs that count as an epoch; 0 is all there are [ours]", low=0)
     steps: int = setting(0, "training steps, in place of epochs; 0 leaves it to them [ours]", low=0)
@@ -92,6 +108,12 @@ PRESETS: dict[str, dict[str, Any]] = {
     "laion400m": {
         **{"model": "ViT-B-32", "batch_size": 32_768, "epochs": 32.0},
         **{"warmup_steps": 2000, "weight_decay": 0.2, "lanes": 512},
+    },
+    "small": {
+        **{"image_size": 32, "patch": 8, "context_length": 24, "width": 64, "layers": 2},
+        **{"slots": 16, "slot_dim": 16, "attn_dim": 16, "steps": 800, "batch_size": 128},
+        **{"lr": 2e-3, "warmup_steps": 80, "weight_decay": 0.1, "cached_side": 64},
+        **{"bf16": False, "recompute": False},
     },
     "quick": {
         **{"image_size": 32, "patch": 8, "context_length": 24, "width": 32, "layers": 2},

@@ -35,7 +35,7 @@ def table(rows, separator=",", ending="\r\n"):
 
 def rows_of(folder, text, encoding="utf-8"):
     (folder / "list.csv").write_bytes(text.encode(encoding))
-    listed = read_list(folder / "list.csv")
+    (listed,) = read_list(folder / "list.csv")
     assert listed.read(0)[0].size == (4, 4)
     return [listed.row(i) for i in range(len(listed))]
 
@@ -99,13 +99,31 @@ def test_a_bad_list_is_explained_by_training_and_by_the_check(folder, text, caus
 
 
 def test_excels_unicode_text_is_found_and_validation_is_left_out(tmp_path):
-    Image.new("RGB", (4, 4)).save(tmp_path / "a.png")
     (tmp_path / "README.txt").write_text("Each image has a caption.")
     for name, rows in {"Train.txt": 3, "my_val.tsv": 2}.items():
-        text = "image\tcaption\n" + "a.png\t猫\n" * rows
+        Image.new("RGB", (4, 4)).save(tmp_path / f"{rows}.png")
+        text = "image\tcaption\n" + f"{rows}.png\t猫\n" * rows
         (tmp_path / name).write_bytes(text.encode("utf-16"))
     (part,) = find_pairs(tmp_path).parts
     assert (len(part), part.read(0)[1]) == (3, "猫")
     assert len(find_pairs(tmp_path, ["my_val.tsv"])) == 2
     found = check_data(tmp_path)
     assert (found["kind"], found["examples"], found["problems"]) == ("caption-list", 5, [])
+
+
+@pytest.mark.parametrize("separator", ["\t", "|", "| "])
+def test_quotation_marks_that_happen_to_pair_up_swallow_nothing(folder, separator):
+    captions = ['"Wet paint, says the sign', "plain", 'a tile of 12"', '"Stop"']
+    rows = [["img/a.png", caption] for caption in captions]
+    assert rows_of(folder, "\n".join(map(separator.join, [["image", "caption"], *rows]))) == rows
+
+
+def test_with_commas_such_marks_are_an_error(folder):
+    with pytest.raises(UsageError, match="line 2.*takes in the next row"):
+        rows_of(folder, 'image,caption\nimg/a.png,"Wet paint\nimg/a.png,a tile of 12"\n')
+
+
+@pytest.mark.parametrize("opening", [b"", b"\xef\xbb\xbf"])
+def test_a_stray_byte_does_not_keep_a_list_from_opening(folder, opening):
+    (folder / "list.csv").write_bytes(opening + b"image,caption\nimg/a.png,one \x81\nimg/a.png,two")
+    assert read_list(folder / "list.csv")[0].row(1) == ["img/a.png", "two"]

@@ -29,7 +29,7 @@ class Numbered:
     number: int
     size: int
     lost: int = 0
-    estimated, whole = False, True
+    estimated, whole, removed = False, True, 0
 
     def __len__(self):
         return self.size
@@ -160,7 +160,8 @@ def test_coco_trains_on_every_caption_of_its_training_images_alone(coco):
         assert sorted(captions % 1000) == list(range(6))  # no image is its own negative
         met.update(captions.tolist())
     assert len(met) == 12
-    assert "left out: 1, such as annotations/captions_val2017.json" in find_pairs(coco).notes[1]
+    (validation,) = find_pairs(coco).splits["validation"]
+    assert validation.name == "captions_val2017.json"
 
 
 def test_cocos_absent_images_are_counted_as_skipped(coco):

@@ -1,4 +1,5 @@
 import io
+import json
 import tarfile
 from collections import Counter
 
@@ -120,7 +121,7 @@ def test_two_folders_are_mixed_and_sources_chooses_among_them(shards):
 
 def test_shards_are_opened_only_in_their_turn_and_few_are_remembered(shards, monkeypatch):
     opened, members = [], module._members
-    monkeypatch.setattr(module, "_members", lambda path: opened.append(path) or members(path))
+    monkeypatch.setattr(module, "_members", lambda *args: opened.append(args) or members(*args))
     (shard,) = find_pairs(shards(sizes=[4])).parts
     assert opened == []
     order = PairOrder(Pairs([shard] * 40_000), batch_size=8, lanes=8, seed=0)
@@ -194,3 +195,58 @@ def test_real_coco_gives_each_of_an_images_captions(real_data):
     found = check_data(real_data("coco"))
     assert (found["kind"], found["examples"], found["problems"]) == ("coco", 50, [])
     assert check_data(real_data("sugar_crepe"))["kind"] == "sugarcrepe"
+
+
+def samples_in(path, names):
+    """Each sample's key, and its members' positions in `names`."""
+    with tarfile.open(path, "w") as tar:
+        for place, name in enumerate(names):
+            member = tarfile.TarInfo(name)
+            member.size = place
+            tar.addfile(member, io.BytesIO(bytes(place)))
+    return [sorted(size for _, size in spans.values()) for _, spans in module.tar_samples(path)[0]]
+
+
+@pytest.mark.parametrize(
+    "names, samples",
+    [
+        ("a.v2.0.jpg a.v2.0.txt a.v2.1.jpg a.v2.1.txt", [[0, 1], [2, 3]]),
+        ("a.cat.jpg a.dog.jpg a.cat.txt a.dog.txt", [[0, 2], [1, 3]]),
+        ("0.jpg 0.txt 0.jpg 0.txt 0.txt 0.png", [[0, 1], [2, 3], [4, 5]]),
+        ("0.jpg 0.jpg 0.txt 0.txt", [[0, 2], [1, 3]]),
+        ("0.jpg 1.jpg 1.txt 0.jpg 0.txt", [[0], [1, 2], [3, 4]]),
+        ("0.left.jpg 0.caption.txt 1.jpg 1.jpg.txt", [[0, 1], [2, 3]]),
+        ("0.mask.png 0.jpg 0.json 0.en.txt 0.fr.txt", [[1, 2, 3]]),
+        ("0.jpg 0.png 0.txt", [[0, 2]]),
+        ("a.0.jpg a.1.txt", [[0], [1]]),
+    ],
+)
+def test_members_are_paired_whatever_their_names(tmp_path, names, samples):
+    assert samples_in(tmp_path / "0.tar", names.split()) == samples
+
+
+@shared_files
+@given(
+    st.lists(st.from_regex(r"[ab](\.[ab0]){0,2}", fullmatch=True)),
+    st.sampled_from([(".jpg", ".txt"), (".TXT", ".png"), (".left.jpg", ".caption.txt")]),
+)
+def test_no_sample_is_lost(tmp_path, keys, suffixes):
+    names = [key + suffix for key in keys for suffix in suffixes]
+    assert samples_in(tmp_path / "0.tar", names) == [[2 * n, 2 * n + 1] for n in range(len(keys))]
+
+
+def test_sizes_come_from_the_hubs_info_file(shards, monkeypatch):
+    folder = shards(sizes=(3, 5), stats=False)
+    listed = {"filenames": ["00000.tar", "00001.tar"], "shard_lengths": [3, 5]}
+    (folder / "_info.json").write_text(json.dumps({"splits": {"train": listed}}))
+    monkeypatch.setattr(module, "OpenShard", None)
+    assert [part.size for part in find_pairs(folder).parts] == [3, 5]
+
+
+@pytest.mark.trains
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+def test_a_batch_sent_in_small_pieces_is_the_same(shards, monkeypatch):
+    whole, _ = batches(shards(), range(4))
+    monkeypatch.setattr("cogbottle.data.pair_batches.PIECE", 2)
+    for workers in (0, 2, 4):
+        torch.testing.assert_close(batches(shards(), range(4), workers)[0], whole)

@@ -1,6 +1,7 @@
 import json
 import pickle
 from dataclasses import fields, replace
+from itertools import product
 
 import open_clip
 import pytest
@@ -8,7 +9,6 @@ import torch
 from PIL import Image
 
 from cogbottle import load_model
-from cogbottle.cli.models import settings_of
 from cogbottle.lab.errors import UsageError
 from cogbottle.lab.loop import fit
 from cogbottle.lab.recipe import Run
@@ -74,7 +74,7 @@ def test_mistakes_are_found_before_training(settings, shards, change, cause):
 
 
 def test_workers_can_be_spawned_as_on_windows_and_macos(settings, shards):
-    decoder = RECIPE.trainer(settings, Run("sparo", data=shards())).decoder(8, 4, training=True)
+    decoder, _ = RECIPE.trainer(settings, Run("sparo", data=shards())).decoder()
     copy = pickle.loads(pickle.dumps(decoder))
     torch.testing.assert_close(copy[3, [1, 6]][:2], decoder[3, [1, 6]][:2])
 
@@ -123,12 +123,89 @@ def test_a_run_does_not_resume_on_other_data(settings, shards, interrupted, tmp_
     settings, out = replace(settings, checkpoint_seconds=0), tmp_path / "out"
     with pytest.raises(KeyboardInterrupt):
         run_recipe(interrupted(RECIPE, 1), settings, ["cls"], data=shards(), out=out)
-    with pytest.raises(UsageError, match="began with 30 pairs, and now has 35"):
+    with pytest.raises(UsageError, match="begun with other training shards"):
         run_recipe(RECIPE, settings, ["cls"], data=shards(sizes=(9, 14, 7, 5)), out=out)
 
 
-def test_the_sample_record_fits_its_training_pairs(root):
-    record = read_record(root / "results/sparo-clip-sample.json")
-    assert settings_of(record) == RECIPE.preset("quick", benchmarks="data")
-    assert [run["arm"] for run in record["runs"]] == ["cls", "gap", "sparo"]
-    assert all(run["metrics"]["retrieval_train"] > 0.4 for run in record["runs"])  # chance is 0.02
+def paint(folder, splits, captions=("wall", "gate")):
+    """For each split, a list of that many plain colours, each with several captions."""
+    folder.mkdir(exist_ok=True)
+    for blue, (split, count) in enumerate(splits.items()):
+        rows = ["image,caption"]
+        for n in range(count):
+            Image.new("RGB", (8, 8), (n, n * 77 % 256, 99 * blue)).save(folder / f"{split}{n}.bmp")
+            rows += [f"{split}{n}.bmp,{n} {word}" for word in captions]
+        (folder / f"{split}.csv").write_text("\n".join(rows))
+    return folder
+
+
+@pytest.mark.trains
+def test_retrieval_counts_any_caption_of_the_right_image(tmp_path):
+    colours, rows = ("blue", "green", "orange", "purple", "red", "yellow"), ["image,caption,split"]
+    for colour, split in product(colours, ("train", "test")):
+        Image.new("RGB", (32, 32), colour).save(tmp_path / f"{colour}{split}.png")
+        rows += [f"{colour}{split}.png,a {colour} {word},{split}" for word in ("wall", "gate")]
+    (tmp_path / "captions.csv").write_text("\n".join(rows))
+    settings = RECIPE.preset("quick", width=16, batch_size=6, steps=80, workers=0, device="cpu")
+    metrics = fit(RECIPE, settings, "gap", data=tmp_path).metrics
+    assert metrics["retrieval_train"] == metrics["retrieval"] == 1
+    assert metrics["retrieval_image_to_text_1"] == metrics["retrieval_text_to_image_5"] == 1
+
+
+@pytest.mark.trains
+def test_a_split_that_comes_later_is_scored_and_changes_no_training(
+    settings, interrupted, tmp_path
+):
+    data, out = paint(tmp_path / "data", {"train": 200}), tmp_path / "out"
+    settings = replace(settings, steps=2)
+    first = run_recipe(RECIPE, settings, ["cls"], data=data, out=out)
+    assert "20 images in 40 pairs, held out" in first["provenance"]["notes"][1]
+    assert "retrieval_image_to_text_10" in first["runs"][0]["metrics"]
+
+    paint(data, {"train": 200, "val": 3, "test": 7})
+    later = run_recipe(interrupted(RECIPE, 0), settings, ["cls"], data=data, out=out)
+    assert later["provenance"]["notes"] == [
+        "training pairs: 360 in train.csv, of 180 images",
+        "retrieval is scored on the whole test split: 7 images in 14 pairs",
+        "the run's 2 steps end within warmup_steps=2",
+    ]
+    ranks = {name[-2:] for name in later["runs"][0]["metrics"] if "_to_" in name}
+    assert ranks == {"_1", "_5"} and later == read_record(out / "results.json")
+
+    tuning = run_recipe(RECIPE, replace(settings, split="validation"), ["cls"], data=data, out=out)
+    assert "validation split: 3 images" in tuning["provenance"]["notes"][1]
+    assert "retrieval_text_to_image_5" not in tuning["runs"][0]["metrics"]
+
+
+@pytest.mark.trains
+@pytest.mark.parametrize("changed", ["images", "captions"])
+def test_a_finished_run_is_not_credited_to_other_files(settings, tmp_path, changed):
+    data, settings = paint(tmp_path / "data", {"train": 4}), replace(settings, steps=1)
+    run_recipe(RECIPE, settings, ["cls"], data=data, out=tmp_path / "out")
+    if changed == "images":
+        Image.new("RGB", (8, 8), "pink").save(data / "train2.bmp")
+    else:
+        paint(data, {"train": 4}, captions=("wall", "door"))
+    with pytest.raises(UsageError, match=f"other training {changed}: restore"):
+        run_recipe(RECIPE, settings, ["gap"], data=data, out=tmp_path / "out")
+
+
+def test_images_kept_in_memory_are_those_that_would_be_decoded(settings, tmp_path):
+    settings, data = replace(settings, cached_side=6), paint(tmp_path, {"train": 4})
+    (keeping, _), (not_keeping, _) = (
+        RECIPE.trainer(settings, Run("cls", data=data)).decoder() for _ in range(2)
+    )
+    not_keeping.order.room = 0
+    for step in range(3):
+        torch.testing.assert_close(keeping[step, range(8)][:2], not_keeping[step, range(8)][:2])
+    assert [image.size for image in keeping.order.shrunk.values()] == [(6, 6)] * 4
+    assert not_keeping.order.shrunk == {}
+
+
+def test_workers_send_bytes_that_become_open_clips_own_batch(settings, shards):
+    trainer = RECIPE.trainer(settings, Run("cls", data=shards()))
+    decoder, _ = trainer.decoder()
+    assert decoder[0, [0]][0].dtype == torch.uint8
+    described = open_clip.transform.PreprocessCfg(**trainer.model.visual.preprocess_cfg)
+    literal = replace(decoder, transform=open_clip.transform.image_transform_v2(described, True))
+    torch.testing.assert_close(trainer.batch(2), literal[2, range(8)][:2], rtol=0, atol=0)
