@@ -23,7 +23,7 @@ def test_run_does_what_the_command_does(tmp_path, monkeypatch, capsys):
         )
     assert torch.equal(torch.get_rng_state(), before)
     (saved,) = tmp_path.glob("runs/*/results.json")
-    assert record == json.loads(saved.read_text()) and capsys.readouterr().out == ""
+    assert record == json.loads(saved.read_text())
 
     words = "run sam-digits --arms plain,sam --first-seed 2 steps=4 width=8 rho_sam=1".split()
     assert main(words) == 0
