@@ -26,6 +26,7 @@ from .processes import World, choose_device
 from .recipe import Recipe, Run, Trainer, derive_seed
 from .resuming import Saves, Stopped, noting_signals
 from .settings import S, Settings
+from .speed import fast_kernels
 
 # %% ../../nbs/lab/loop.ipynb #4456fbc9
 @dataclass
@@ -202,6 +203,7 @@ def fit(
     run = Run(arm, seed, choose_device(settings.device), world, data, folder, held_out)
     _seed_torch(run.device, derive_seed(seed, "build"))
     trainer = recipe.trainer(settings, run)
-    progress = train(trainer, run, checkpoint, settings)
+    with fast_kernels(run.device):
+        progress = train(trainer, run, checkpoint, settings)
     metrics = _scores(trainer, trainer.evaluate, run, settings)
     return Result(trainer.model, metrics, progress.history, progress.seconds)

@@ -1,6 +1,9 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
+from cogbottle.lab import loop
 from cogbottle.lab.speed import fast_kernels
 
 MATMUL, CUDNN, CUDA = torch.backends.cuda.matmul, torch.backends.cudnn, torch.device("cuda")
@@ -58,3 +61,17 @@ def test_deterministic_algorithms_are_not_timed():
     CUDNN.deterministic = True
     with fast_kernels(CUDA):
         assert not CUDNN.benchmark
+
+
+@pytest.mark.trains
+def test_a_recipe_trains_with_them_and_is_scored_without(small, monkeypatch):
+    monkeypatch.setattr(loop, "fast_kernels", lambda device: fast_kernels(CUDA))
+    (recipe, settings, _), before, seen = small("sam-digits"), flags(), []
+
+    def build(settings, run):
+        trainer = recipe.trainer(settings, run)
+        trainer.step = trainer.evaluate = lambda *step: seen.append(flags()) or {}
+        return trainer
+
+    loop.fit(replace(recipe, trainer=build), settings, "plain")
+    assert set(seen[:-1]) == {("tf32", (True, "high"), True)} and seen[-1] == flags() == before
