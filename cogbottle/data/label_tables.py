@@ -88,10 +88,10 @@ def _split_column(table: Table) -> int | None:
     return column if any(split_of(cells[column]) for _, cells in table.rows) else None
 
 
-def _named_split(cell: str, where: str) -> str:
+def _named_split(cell: str, where: str, advice: str = "") -> str:
     if split := split_of(cell):
         return split
-    raise UsageError(f"{where}: the split is {cell!r}, and must be train, validation or test")
+    raise UsageError(f"{where}: the split is {cell!r}, not train, validation or test{advice}")
 
 
 def _listed(path: Path) -> Iterator[tuple[int, Sequence[str], str]]:
@@ -132,7 +132,8 @@ def read_split_list(path: Path, index: ImageIndex) -> dict[int, str]:
         where = f"line {line} of {path}"
         found = (index.find(name, split_of(cell) or "train", where) for name in names)
         if (image := next((each for each in found if each is not None), None)) is not None:
-            splits[image] = stricter(_named_split(cell, where), splits.get(image, "train"))
+            split = _named_split(cell, where, "; split_lists=false ignores this file")
+            splits[image] = stricter(split, splits.get(image, "train"))
     return splits
 
 # %% ../../nbs/data/label_tables.ipynb #71eb6e9c
@@ -178,9 +179,11 @@ class LabelTable:
 
     def fits(self, classes: Sequence[str]) -> bool:
         "Whether the labels could be names of, or indices into, `classes`."
-        names, labels = _by_name(classes), set(self.labels.values())
-        numeric = all(_tidy(label).isdecimal() for label in labels)
-        return numeric or any(_read(label, names) is not None for label in labels)
+        labels = {_tidy(label) for label in self.labels.values()}
+        if all(map(str.isdecimal, labels)):  # two labels cannot stand for a hundred folders
+            return len(labels) < 2 or len(classes) / 2 < len(labels) <= 2 * len(classes)
+        names = _by_name(classes)
+        return any(_read(label, names) is not None for label in labels)
 
     def require_labels(self, images: Sequence[int]) -> None:
         if missing := [image for image in images if image not in self.labels]:

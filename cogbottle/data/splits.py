@@ -152,6 +152,8 @@ def _relabel(listing: _Listing, table: LabelTable) -> dict[int, int]:
     filed = {image: label for image, label in enumerate(listing.filed) if label is not None}
     held_out = any(listing.splits[image] != "train" for image in filed)
     from_table = not listing.classes or not (table.fits(listing.classes) or held_out)
+    if from_table and listing.classes:
+        listing.notes.append("the labels do not fit the folders, so the table names the classes")
     if from_table:
         filed, listing.filed = {}, [None] * len(listing.filed)
     training = listing.among("train")

@@ -161,6 +161,14 @@ def test_a_flat_folder_and_a_table_give_what_class_folders_do(tmp_path, folder):
     assert by_name(labelled(flat, labels="train.csv")) == by_name(labelled(filed))
 
 
+@pytest.mark.parametrize("labels", [("0", "1"), ("ill", "well")])
+def test_folders_that_the_labels_do_not_fit_are_not_classes(tmp_path, labels):
+    true = {f"patient{n // 2}/{n}.png": labels[n % 2] for n in range(12)}
+    write(touch(tmp_path, true) / "t.csv", "path,label", *rows(true))
+    found = labelled(tmp_path, labels="t.csv")
+    assert found["train"] | found["test"] == true
+
+
 def test_a_flat_folder_whose_rows_miss_their_images_is_refused(tmp_path):
     touch(tmp_path, ["007.jpg", "100.jpg", "101.jpg", "102.jpg"])
     labels = write(tmp_path / "t.csv", "id,label", "7,a", "100,a", "101,b", "102,b")
