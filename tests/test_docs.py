@@ -7,6 +7,7 @@ import shlex
 import pytest
 
 from cogbottle.cli.commands import main
+from cogbottle.lab.leads import lead
 from cogbottle.lab.records import mean_and_spread, read_record, scores
 
 
@@ -31,6 +32,15 @@ def test_the_readme_quotes_the_records(root):
         for cell in cells.split(", "):
             arm, quoted = cell.split(" ", 1)
             assert quoted == mean_and_spread(scores(record, arm, metric)), (recipe, metric, arm)
+
+
+@pytest.mark.parametrize("metric", ["program_accuracy", "accuracy_ood", "accuracy_iid"])
+def test_the_manual_quotes_the_record_on_shapes_syget(root, metric):
+    record = read_record(root / "results/il-shapes-syget.json")
+    baseline, il = (scores(record, arm, metric) for arm in ("baseline", "il"))
+    cells = f"| {mean_and_spread(baseline)} | {mean_and_spread(il)} | {lead(il, baseline)} |"
+    row = rf"\| `{metric}` \|[^|]*{re.escape(cells)}"
+    assert re.search(row, (root / "docs/data.md").read_text("utf-8"))
 
 
 def test_the_api_reference_is_current(root):
