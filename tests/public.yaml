@@ -143,8 +143,8 @@ sparo-frozen metrics: [accuracy, accuracy_validation, accuracy_train, parameters
 sparo-clip arms: [cls, gap, sparo]
 sparo-clip settings: [device, checkpoint_seconds, tensorboard, bf16, fp16, channels_last, compile,
   recompute, model, slots, slot_dim, attn_dim, separate_values, group_size, zero_bias, gap_both,
-  image_size, patch, context_length, width, layers, embedding_std, patch_dropout, sources, hold_out,
-  split, least_crop, cached_side, epochs, epoch_pairs, steps, batch_size, micro_batch, lr, warmup_steps,
+  image_size, patch, context_length, width, layers, patch_dropout, sources, hold_out, split,
+  least_crop, cached_side, epochs, epoch_pairs, steps, batch_size, micro_batch, lr, warmup_steps,
   weight_decay, clip, lanes, max_skipped, workers, benchmarks, limit]
 sparo-clip presets: [cc3m, cc12m, cc15m, laion400m, small, quick]
 sparo-clip metrics: [retrieval, retrieval_text_to_image_10, retrieval_image_to_text_10, coco_retrieval,

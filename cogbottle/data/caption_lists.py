@@ -152,7 +152,8 @@ def _token_rows(path: Path, text: str) -> Iterator[Row]:
     for number, line in _filled_lines(text):
         if not (match := _TOKEN_LINE.fullmatch(line)):
             raise UsageError(f"line {number} of {path} is not IMAGE#NUMBER, a tab and a caption")
-        yield match[1], match[2], ""
+        quoted = re.fullmatch(r'"((?:[^"]|"")*)"', match[2])  # as a spreadsheet saves it
+        yield match[1], quoted[1].replace('""', '"') if quoted else match[2], ""
 
 
 def _object_rows(where: str, entry: Any) -> Iterator[Row]:

@@ -60,12 +60,7 @@ def build_clip(settings: ClipSettings, arm: str) -> Any:
         raise UsageError(f"image_size={side} must be a multiple of the patch, which is {patch}")
     sizes = ("slots", "slot_dim", "attn_dim", "separate_values", "group_size", "zero_bias")
     readout = "gap_both" if arm == "gap" and s.gap_both else arm
-    model = create_clip(name, readout, **{key: getattr(s, key) for key in sizes}, **towers)
-    if s.embedding_std:
-        positions = model.visual.positional_embedding, model.text.positional_embedding
-        for embedding in (*positions, model.text.token_embedding.weight):
-            nn.init.normal_(embedding, std=s.embedding_std)
-    return model
+    return create_clip(name, readout, **{key: getattr(s, key) for key in sizes}, **towers)
 
 # %% ../../nbs/ch4_sparo/ref_clip_recipe.ipynb #8f94c825
 class WebTokenizer:
@@ -315,7 +310,6 @@ RECIPE = Recipe(
         "split": "test",
         "least_crop": 0.9,
         "cached_side": 0,
-        "embedding_std": 0.0,
     },
     scoring=("split", "benchmarks", "limit"),
 )

@@ -33,9 +33,6 @@ class ModelSettings(SpeedSettings):
     context_length: int = setting(0, "tokens in a caption; 0 is the model's own [published]", low=0)
     width: int = setting(0, "width of both towers; 0 is the model's own [published]", low=0)
     layers: int = setting(0, "blocks in each tower; 0 is the model's own [published]", low=0)
-    embedding_std: float = setting(
-        0.0, "initial size of word and position embeddings; 0 is open_clip's [published]", low=0
-    )
     patch_dropout: float = setting(0.0, "share of patches dropped [published]", low=0, below=1)
 
 # %% ../../nbs/ch4_sparo/ref_clip_settings.ipynb #9f1e6c75

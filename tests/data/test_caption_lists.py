@@ -127,3 +127,10 @@ def test_with_commas_such_marks_are_an_error(folder):
 def test_a_stray_byte_does_not_keep_a_list_from_opening(folder, opening):
     (folder / "list.csv").write_bytes(opening + b"image,caption\nimg/a.png,one \x81\nimg/a.png,two")
     assert read_list(folder / "list.csv")[0].row(1) == ["img/a.png", "two"]
+
+
+def test_a_token_file_survives_a_spreadsheet(folder):
+    rows = [[f"img/a.png#{n}", caption] for n, caption in enumerate(['" Go " , on', "a , b"])]
+    expected = [["img/a.png", caption] for _, caption in rows]
+    assert rows_of(folder, table(rows, "\t"), "utf-16") == expected
+    assert rows_of(folder, "\n".join(map("\t".join, rows))) == expected

@@ -8,6 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
+import cogbottle
 from cogbottle import load_model
 from cogbottle.lab.errors import UsageError
 from cogbottle.lab.loop import fit
@@ -209,3 +210,25 @@ def test_workers_send_bytes_that_become_open_clips_own_batch(settings, shards):
     described = open_clip.transform.PreprocessCfg(**trainer.model.visual.preprocess_cfg)
     literal = replace(decoder, transform=open_clip.transform.image_transform_v2(described, True))
     torch.testing.assert_close(trainer.batch(2), literal[2, range(8)][:2], rtol=0, atol=0)
+
+
+@pytest.mark.trains
+def test_a_run_of_the_first_release_resumes_on_the_pairs_that_it_began_with(
+    settings, tiny, interrupted, tmp_path
+):
+    data, out = paint(tmp_path / "data", {"train": 200}), tmp_path / "out"
+    (data / "train.txt").write_text("train0.bmp")  # a split list, which that release ignored
+    then = replace(settings, **RECIPE.unrecorded, checkpoint_seconds=0)
+    with pytest.raises(KeyboardInterrupt):
+        run_recipe(interrupted(RECIPE, 3), then, ["sparo"], data=data, out=out)
+    record = read_record(out / "results.json")
+    del record["inputs"]
+    record["config"] = {k: v for k, v in record["config"].items() if k not in RECIPE.unrecorded}
+    (out / "results.json").write_text(json.dumps(record))
+
+    words = dict(word.split("=") for word in tiny["sparo-clip"][1:])
+    for _ in range(2):
+        after = cogbottle.run("sparo-clip", data, out, "sparo", **words)
+    assert after["provenance"]["notes"][0] == "training pairs: 400 in train.csv, of 200 images"
+    assert after["runs"][0]["history"] == fit(RECIPE, then, "sparo", data=data).history
+    assert "retrieval" not in after["runs"][0]["metrics"]
