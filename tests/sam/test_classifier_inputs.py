@@ -264,7 +264,7 @@ def test_imagenet_takes_its_own_indices_and_refuses_positions(data):
 
 @pytest.mark.trains
 def test_a_stored_run_loads_resumes_as_it_was_and_can_be_fine_tuned(root, cifar, tmp_path):
-    stored = root / "tests/stored/classifiers1/sam-cifar10"
+    stored = root / "tests/stored/format1/with-data/sam-cifar10"
     out = shutil.copytree(stored, tmp_path / "out")
     model, weights = load_model(out), load_checkpoint(out / "sam-seed0/model.safetensors")
     torch.testing.assert_close(model.state_dict(), weights, rtol=0, atol=0)
@@ -276,7 +276,7 @@ def test_a_stored_run_loads_resumes_as_it_was_and_can_be_fine_tuned(root, cifar,
     words += ["model=vit_tiny_patch16_224", "sharpness_images=0", f"--data={cifar}", f"--out={out}"]
     assert main(words) == 0
     assert read_record(out / "results.json")["config"]["optimizer"] == "sgd"
-    unbroken = load_checkpoint(stored.parent / "sam-seed1-unbroken.safetensors")
+    unbroken = load_checkpoint(stored / "unbroken-seed1.safetensors")
     resumed = load_model(out, seed=1).state_dict()
     torch.testing.assert_close({name: resumed[name] for name in unbroken}, unbroken)
 
