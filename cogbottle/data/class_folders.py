@@ -22,8 +22,9 @@ from torch import Tensor
 
 from .limits import MAX_NESTING, OverLimit
 from .names import Packed, split_of
-from .photos import UNSUPPORTED, open_image, undecoded
+from .photos import UNSUPPORTED, files_holding, open_image, undecoded
 from ..lab.errors import UsageError, require_folder, require_name
+from ..lab.inputs import files_digest
 
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".jp2", ".j2k", ".png", ".apng", ".gif", ".bmp"),
@@ -121,6 +122,10 @@ class LabelledImages:
 
     def __len__(self) -> int:
         return len(self.paths)
+
+    def digest(self) -> str:
+        "Of the images' content, in files of their own or in shards."
+        return files_digest(Packed(Path, files_holding(self.paths)))
 
 
 def _require_one_split(folder: Path) -> None:

@@ -114,7 +114,8 @@ def _is_unchanged(file: Path, since: int) -> bool:
             return False
         shown = as_shown(image)
         stored = image.convert("RGBA") if image.mode == "P" else image
-        return shown is image or np.array_equal(shown, stored.convert("RGB"))
+        same_size = shown.size == image.size
+        return shown is image or (same_size and shown.tobytes() == stored.convert("RGB").tobytes())
     return False
 
 
@@ -165,7 +166,7 @@ def _append(
             maps = np.empty((len(kept), *backbone.shape), "<f2")
             if kept.any():
                 maps[kept] = former[start + np.flatnonzero(kept)]
-            if batch := [images[start + place] for place in np.flatnonzero(~kept)]:
+            if batch := [images[start + place] for place in np.flatnonzero(~kept).tolist()]:
                 maps[~kept] = backbone(batch, device).half().cpu().numpy()
             if not np.isfinite(maps).all():
                 near = images[start]

@@ -6,15 +6,18 @@
 __all__ = ['NAMED', 'damaged', 'check_imagenet', 'is_class_folders', 'check_class_folders']
 
 # %% ../../nbs/data/image_checks.ipynb #8f2e0928
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
 from tqdm.auto import tqdm
 
 from cogbottle.data.class_folders import (
     LabelledImages,
+    class_folders,
     images_in,
     read_class_folders,
     split_folders,
@@ -25,7 +28,10 @@ from .imagenet import imagenet_notes, read_imagenet
 from .imagenet_layouts import NAMES
 from .names import Packed
 from .photos import open_image
+from .splits import choose_splits
 from ..lab.errors import UsageError
+from ..lab.recipe import Run
+from ..lab.settings import Settings, setting
 
 NAMED = 20  # damaged images that are listed; the rest are counted
 
@@ -78,30 +84,86 @@ def check_imagenet(path: Path) -> dict[str, Any]:
     return _findings("imagenet", sets, problems, [] if problems else imagenet_notes(sets))
 
 # %% ../../nbs/data/image_checks.ipynb #0a1ba907
+@dataclass(frozen=True)
+class _Everything(Settings):
+    classes: int | None = setting(None, "as many as there are")
+    labels: str | None = setting(None, "those of the folders")
+    label_column: str | None = setting(None, "there is no table")
+    split_lists: bool = setting(True, "lists assign the splits")
+    validation: float = setting(0.0, "nothing is held out")
+    limit: int = setting(0, "every training image")
+    scored: int = setting(0, "every other image")
+
+
+def _folders(path: Path) -> dict[str, Path]:
+    inner = list(class_folders(path).values())
+    wrapped = len(inner) == 1 and len(class_folders(inner[0])) > 1
+    return split_folders(path) or {"images": inner[0] if wrapped else path}
+
+
 def is_class_folders(path: Path) -> bool:
     "Whether `path`, or a split in it, has two or more folders of images."
-    for split in (split_folders(path) or {"images": path}).values():
-        if sum(any(images_in(inner, deep=False)) for inner in subfolders(split).values()) > 1:
-            return True
-    return False
+    try:
+        folders = _folders(path)
+    except UsageError:
+        return True  # and the check will say what is unclear about them
+    return any(
+        sum(any(images_in(inner, deep=name != "images")) for inner in subfolders(folder).values())
+        > 1
+        for name, folder in folders.items()
+    )
+
+
+def _as_trained(
+    path: Path, folders: Mapping[str, Path], notes: list[str]
+) -> dict[str, LabelledImages]:
+    chosen = choose_splits(_Everything(), Run("check", data=path, held_out=()), "sam-cifar10")
+    notes += chosen.notes
+    names = {
+        "validation": "val",
+        "train": "train" if len(chosen.pools) > 1 else next(iter(folders)),
+    }
+    if "val" in folders and "test" not in folders and "validation" not in chosen.pools:
+        names["test"] = "val"
+        notes.append("there is no labelled test split, so val is scored as one")
+    splits = {}
+    for name, pool in reversed(chosen.pools.items()):
+        assert not isinstance(pool.images, Tensor)
+        splits[names.get(name, name)] = LabelledImages(pool.images, pool.labels, chosen.classes)
+    return splits
+
+
+def _unread(path: Path, folders: Collection[Path]) -> Iterator[str]:
+    "The folders of images that lie beside the splits."
+    for name, inner in class_folders(path).items() if folders and path not in folders else ():
+        if not any(folder.is_relative_to(inner) or inner.samefile(folder) for folder in folders):
+            yield name
 
 
 def check_class_folders(path: Path) -> dict[str, Any]:
     "What `cogbottle data check` reports about `SPLIT/CLASS/IMAGE`, or `CLASS/IMAGE`."
     splits: dict[str, LabelledImages] = {}
-    problems, notes = [], []
-    for name, folder in (split_folders(path) or {"images": path}).items():
+    folders, problems, notes = dict[str, Path](), list[str](), list[str]()
+    try:
+        folders = _folders(path)
+        if folders.keys() & {"train", "images"}:
+            splits = _as_trained(path, folders, notes)
+    except UsageError as error:
+        problems.append(str(error))
+    for name, folder in folders.items() if not splits else ():  # as much as can still be checked
         classes = splits["train"].classes if "train" in splits else None
         try:
-            splits[name] = images = read_class_folders(folder, classes)
+            splits[name] = read_class_folders(folder, classes)
         except UsageError as error:
-            problems.append(str(error))
-            continue
+            problems = list(dict.fromkeys([*problems, str(error)]))
+    for name, images in splits.items():
         if missing := sorted(set(range(len(images.classes))) - set(images.labels.tolist())):
             first = images.classes[missing[0]]
             notes.append(f"{name} lacks {len(missing)} of the classes, such as {first!r}")
+    for name, folder in folders.items():
         if loose := len(list(images_in(folder, deep=False))):
             notes.append(
                 f"{name} has {loose:,} images outside its class folders, which are not read"
             )
+    notes += [f"the images in {name}/ are not read" for name in _unread(path, folders.values())]
     return _findings("class-folders", splits, problems, notes)

@@ -7,20 +7,34 @@ __all__ = ['CLASSES', 'SETS', 'shipped', 'wordnet_labels', 'wordnet_names', 'sub
            'read_real', 'beside', 'read_imagenet', 'imagenet_notes']
 
 # %% ../../nbs/data/imagenet.ipynb #b0473161
+import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import distribution
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
+from tqdm.auto import tqdm
 
 from .class_folders import LabelledImages, class_folders, images_in
-from .files import read_json, read_lines
-from .imagenet_layouts import CLASSIC, VALIDATION_NUMBER, WORDNET_ID, find_sets, homes
+from .files import parse_json, read_json, read_lines
+from cogbottle.data.imagenet_layouts import (
+    CLASSIC,
+    VALIDATION_NUMBER,
+    WORDNET_ID,
+    find_sets,
+    homes,
+    shards_of,
+)
 from .names import Packed, find_file
 from .objectnet import BORDER, objectnet_classes, objectnet_images
+from .photos import in_tar
+from .shards import Span, tar_samples
 from ..lab.errors import UsageError, require_folder
 
 CLASSES = 1000
@@ -116,10 +130,51 @@ def _read_objectnet(folder: Path) -> ImageNetSet:
     )
 
 # %% ../../nbs/data/imagenet.ipynb #7b8fcf37
+def _shard_table(shard: Path, number: int, is_validation: bool) -> NDArray[Any]:
+    "A row for each image: its label, its name, the shard's `number`, its offset and its size."
+    samples, whole = tar_samples(shard)
+    if not (whole and samples):
+        raise UsageError(f"the shard {shard} is cut short or damaged; download it again")
+    rows = []
+    with shard.open("rb", buffering=0) as file:
+
+        def read(span: Span) -> bytes:
+            file.seek(span[0])
+            return file.read(span[1])
+
+        for key, spans in samples:
+            label = read(spans["cls"]).strip() if "cls" in spans else b""
+            if "image" not in spans or not label.isdigit() or int(label[:9]) >= CLASSES:
+                raise UsageError(f"{key} in {shard} needs an image, and a .cls from 0 to 999")
+            name = PurePosixPath(key).name
+            if (found := WORDNET_ID.match(name)) and wordnet_labels().get(found[0]) != int(label):
+                raise UsageError(f"{key} in {shard} has the label {int(label)}, of another class")
+            if is_validation and "json" in spans and not VALIDATION_NUMBER.search(name):
+                notes = parse_json(f"{key}.json in {shard}", read(spans["json"]))
+                name = (VALIDATION_NUMBER.search(str(notes)) or [name])[0]  # for ReaL
+            rows.append((int(label), os.fsencode(name), number, *spans["image"]))
+    longest = max(len(row[1]) for row in rows)
+    return np.array(rows, f"i2,S{longest},i4,i8,i8")
+
+
+def _read_shards(key: str, shards: Sequence[Path]) -> ImageNetSet:
+    listed = enumerate(tqdm(shards, "listing shards", disable=None, leave=False, delay=2))
+    table = np.concatenate([_shard_table(shard, number, key == "v1") for number, shard in listed])
+    table = table[np.lexsort([table["f1"], table["f0"]])]
+    paths = (
+        in_tar(shards[number], int(offset), int(size), f"{os.fsdecode(name)}.jpg")
+        for _, name, number, offset, size in table
+    )
+    labels = torch.from_numpy(table["f0"].astype(np.int64))
+    return ImageNetSet(Packed(Path, paths), labels, tuple(wordnet_labels()))
+
+# %% ../../nbs/data/imagenet.ipynb #96b01ef7
 def read_set(key: str, folder: Path, table: Path | None = None) -> ImageNetSet:
-    "The set `key` from its class folders; or from loose images, if a `table` labels them."
+    "The set `key` from class folders or shards; or from loose images, if a `table` labels them."
     if key == "objectnet":
         return _read_objectnet(folder)
+    if shards := shards_of(key, folder):
+        return _read_shards(key, shards)
     paths = Packed(Path, images_in(folder, deep=False))
     loose = any(VALIDATION_NUMBER.match(path.name) for path in paths)
     if loose and table is None:

@@ -20,7 +20,7 @@ from ..data.imagenet import SETS, ImageNetSet, imagenet_notes, read_imagenet, wo
 from ..data.label_tables import ImageIndex, read_label_table
 from ..data.splits import Pool
 from ..lab.errors import UsageError
-from ..lab.inputs import cached_per_command, digest, files_digest
+from ..lab.inputs import cached_per_command, digest
 from ..lab.recipe import Former, Recipe, Run
 from .classifier import ClassifierTrainer, Split
 from .classifier_models import build_model, completed, recorded
@@ -64,7 +64,7 @@ class Sets:
         "Of a set's images, and of its right answers."
         images = self.sets[key]
         answers = images.labels if images.accepted is None else images.accepted
-        return files_digest(images.paths), digest(answers)
+        return images.digest(), digest(answers)
 
 
 def _relabelled(

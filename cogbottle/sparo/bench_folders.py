@@ -22,7 +22,7 @@ from cogbottle.data.class_folders import (
 )
 from ..data.coco import CaptionedImages, find_captions, read_coco
 from ..data.imagenet import SETS, ImageNetSet, beside, read_set, wordnet_labels
-from ..data.imagenet_layouts import NAMES, find_sets, looks_like
+from ..data.imagenet_layouts import NAMES, find_sets, looks_like, shards_of
 from ..data.sugarcrepe import SugarCrepe, is_sugarcrepe, read_sugarcrepe
 from ..lab.errors import UsageError, require_folder, require_name
 from ..lab.inputs import digest, files_digest
@@ -106,6 +106,8 @@ def _probe_of_class_folders(places: Sequence[Path], notes: list[str]) -> Probe |
 
 
 def _probe_of_imagenet(train: Path, test: ImageNetSet) -> Probe:
+    if shards_of("train", train):
+        return Probe(train, test)
     if not (names := class_folders(train)):
         raise UsageError(f"{train} has no class folders with images; are its archives unpacked?")
     if strays := [name for name in names if name[:9] not in wordnet_labels()]:
@@ -169,7 +171,7 @@ def find_benchmarks(
 # %% ../../nbs/ch4_sparo/ref_bench_folders.ipynb #e6268d7b
 def _labelled_digest(images: LabelledImages) -> str:
     accepted = getattr(images, "accepted", None)
-    return digest(files_digest(images.paths), images.labels if accepted is None else accepted)
+    return digest(images.digest(), images.labels if accepted is None else accepted)
 
 
 def benchmark_digests(folder: Path) -> dict[str, str]:

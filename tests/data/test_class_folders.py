@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from cogbottle.cli.checking import check_data
 from cogbottle.data.class_folders import (
     load_images,
     read_class_folders,
@@ -121,6 +122,38 @@ def test_what_is_unclear_is_refused(tmp_path, places, cause):
     lay_out(tmp_path, places)
     with pytest.raises(UsageError, match=cause):
         split_folders(tmp_path) or read_class_folders(tmp_path)
+    if places != "*/train */test":  # that could as well be a folder of two data sets
+        assert cause in check_data(tmp_path)["problems"][0]
+
+
+@pytest.mark.parametrize(
+    "places, lists, counts, note",
+    [
+        ("training_set/* test_set/cat", {}, {"train": 2, "test": 1}, "test lacks 1 of the classes"),
+        ("train/*/images valid/* test", {}, {"train": 2, "val": 2}, "images in test/ are not read"),
+        ("bus test train", {}, {"images": 3}, ""),
+        ("test/*", {}, {"test": 2}, ""),
+        ("* bee test/*", {}, {"train": 3, "test": 2}, ""),
+        (
+            "images/* images/bee",
+            {"meta/train.txt": "cat/a\ndog/a", "meta/test.txt": "bee/a"},
+            {"train": 2, "test": 1},
+            "splits from test.txt",
+        ),
+        ("* bee", {"test.txt": "bee/a.png 0"}, {"train": 2, "test": 1}, "splits from test.txt"),
+        ("* bee", {"test.txt": "bee/a.png\t0"}, {"train": 2, "test": 1}, "splits from test.txt"),
+        ("* bee", {"test.csv": "path,label\nbee/a.png,bee"}, {"train": 2, "test": 1}, "test.csv"),
+    ],
+)
+def test_the_check_reports_the_splits_that_training_uses(tmp_path, places, lists, counts, note):
+    lay_out(tmp_path, places)
+    for name, text in lists.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    found = check_data(tmp_path)
+    assert (found["kind"], found["problems"]) == ("class-folders", [])
+    assert {name: split["examples"] for name, split in found["splits"].items()} == counts
+    assert note in " ".join(found["notes"])
 
 
 def test_a_link_may_rename_a_split_but_not_repeat_the_training_images(tmp_path):
