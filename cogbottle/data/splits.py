@@ -107,17 +107,19 @@ def _places(folder: Path, flat: bool) -> dict[str, Path]:
     "The folder of each split. If `flat`, the training images need not be in class folders."
     places = {str(split_of(name)): path for name, path in split_folders(folder).items()}
     inner = class_folders(folder)
+    if places and flat and "train" not in places:
+        rest = [path for name, path in inner.items() if split_of(name) in (None, "train")]
+        return {"train": rest[0] if len(rest) == 1 else folder} | places
     if places:
-        trains = [path for name, path in inner.items() if flat and split_of(name) == "train"]
-        return {"train": trains[0]} | places if trains else places
+        return places
     wrapped = len(inner) == 1 and len(class_folders(*inner.values())) > 1  # as Food-101's images/
     return {"train": next(iter(inner.values())) if wrapped else folder}
 
 
 def _from_folders(folder: Path, places: dict[str, Path], flat: bool) -> _Listing:
     listing, named = _Listing(folder), [place for place in places.values() if class_folders(place)]
-    if flat:  # a lone folder, such as images/, names no class
-        named = [place for place in named if len(class_folders(place)) > 1]
+    if flat:  # neither a lone folder, such as images/, nor a split's folder names a class
+        named = [p for p in named if len({*class_folders(p).values()} - {*places.values()}) > 1]
     listing.classes = tuple(class_folders(named[0])) if named else ()
     for split, place in places.items():
         inner = class_folders(place)
@@ -126,7 +128,9 @@ def _from_folders(folder: Path, places: dict[str, Path], flat: bool) -> _Listing
             found = read_class_folders(place, listing.classes)
             listing.add(split, found.paths, found.labels.tolist())
         if flat or not sorted_in:
+            within = {other for other in places.values() if place in other.parents}
             loose = list(images_in(place, deep=not sorted_in))
+            loose = [path for path in loose if within.isdisjoint(path.parents)] if within else loose
             listing.add(split, loose, [None] * len(loose))
     return listing
 
@@ -150,11 +154,15 @@ def _assign_splits(listing: _Listing, stated: dict[Path, dict[int, str]]) -> Non
 def _relabel(listing: _Listing, table: LabelTable) -> dict[int, int]:
     "The class that `table` gives to each training image, and to others outside class folders."
     filed = {image: label for image, label in enumerate(listing.filed) if label is not None}
-    held_out = any(listing.splits[image] != "train" for image in filed)
-    from_table = not listing.classes or not (table.fits(listing.classes) or held_out)
+    tested_by_folder = any(table.index.splits[image] != "train" for image in filed)
+    fitting = "images" not in listing.classes and table.fits(listing.classes)
+    from_table = not listing.classes or not (fitting or tested_by_folder)
     if from_table and listing.classes:
         listing.notes.append("the labels do not fit the folders, so the table names the classes")
-    if from_table:
+        splits = [split_of(name) or "train" for name in listing.classes]  # test/ is no class then
+        for image, folder in filed.items():
+            if listing.splits[image]:
+                listing.splits[image] = stricter(listing.splits[image], splits[folder])
         filed, listing.filed = {}, [None] * len(listing.filed)
     training = listing.among("train")
     # A flat folder may hold unlabelled images, but not while rows look in vain for theirs.
@@ -201,8 +209,8 @@ def _listed(folder: Path, s: _Request, recipe: str) -> tuple[_Listing, dict[int,
                 f"unpack {archives[0]} first" if archives else f"see cogbottle recipes {recipe}"
             )
             raise UsageError(
-                f"{folder} has neither CIFAR-10's batches nor train/CLASS/IMAGE, and there is no "
-                f"labels=FILE: {advice}"
+                f"{folder} has neither CIFAR-10's batches nor train/CLASS/IMAGE, nor training "
+                f"images with labels=FILE: {advice}"
             )
         listing = _from_folders(folder, places, flat)
         meta = [folder.parent / "meta"] if folder.name == "images" else []
@@ -252,12 +260,11 @@ def _pools(listing: _Listing, relabelled: dict[int, int]) -> tuple[dict[str, Poo
     tested = [relabelled.get(image) if own is None else own for image, own in enumerate(filed)]
     unlabelled = [image for image, label in enumerate(tested) if label is None]
     listing.leave_out([image for image in unlabelled if listing.splits[image]], "without labels")
+    # Loose images go in order of class, so that a flat folder gives what class folders would.
+    order = [label or 0 if own is None else -1 for own, label in zip(filed, tested, strict=True)]
     pools, as_tests = {}, torch.empty(0)
     for split in SPLITS:
-        # In order of class, so that a flat folder gives what class folders would.
-        if images := sorted(
-            listing.among(split), key=lambda i: -1 if filed[i] is not None else tested[i] or 0
-        ):
+        if images := sorted(listing.among(split), key=order.__getitem__):
             files = Packed(Path, (listing.paths[image] for image in images))
             labels = torch.tensor([relabelled.get(image, filed[image]) for image in images])
             pools[split] = Pool.of(
@@ -269,15 +276,12 @@ def _pools(listing: _Listing, relabelled: dict[int, int]) -> tuple[dict[str, Poo
         pools["test"] = pools.pop("validation")
     return pools, as_tests
 
-
+# %% ../../nbs/data/splits.ipynb #b97d1cfe
 @cached_per_command
 def _choose(folder: Path, s: _Request, held_out: tuple[str, ...] | None, recipe: str) -> Splits:
     listing, relabelled = _listed(folder, s, recipe)
-    (pools, as_tests), notes, found = (
-        _pools(listing, relabelled),
-        listing.notes,
-        len(listing.classes),
-    )
+    pools, as_tests = _pools(listing, relabelled)
+    notes, found = listing.notes, len(listing.classes)
     if "train" not in pools:
         raise UsageError(f"{folder} has no labelled image to train on: " + "; ".join(notes))
     if found < 2:

@@ -169,6 +169,17 @@ def test_folders_that_the_labels_do_not_fit_are_not_classes(tmp_path, labels):
     assert found["train"] | found["test"] == true
 
 
+@pytest.mark.parametrize("labels", [("0", "1"), ("ill", "well")])
+@pytest.mark.parametrize("training", ["", "images/", "train/"])
+@pytest.mark.parametrize("in_classes", [False, True])
+def test_a_test_folder_beside_flat_images_is_the_test_split(tmp_path, training, labels, in_classes):
+    train = {f"{training}{n}.png": labels[n % 2] for n in range(4)}
+    test = {f"test/{f'{label}/' * in_classes}{label}9.png": label for label in labels}
+    val = {path.replace("test", "val"): label for path, label in test.items()}
+    write(touch(tmp_path, every := train | test | val) / "t.csv", "path,label", *rows(every))
+    assert labelled(tmp_path, labels="t.csv") == {"train": train, "validation": val, "test": test}
+
+
 def test_a_flat_folder_whose_rows_miss_their_images_is_refused(tmp_path):
     touch(tmp_path, ["007.jpg", "100.jpg", "101.jpg", "102.jpg"])
     labels = write(tmp_path / "t.csv", "id,label", "7,a", "100,a", "101,b", "102,b")
