@@ -8,8 +8,8 @@ __all__ = ['NAMED', 'damaged', 'check_imagenet', 'is_class_folders', 'check_clas
 # %% ../../nbs/data/image_checks.ipynb #8f2e0928
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from torch import Tensor
@@ -28,10 +28,7 @@ from .imagenet import imagenet_notes, read_imagenet
 from .imagenet_layouts import NAMES
 from .names import Packed
 from .photos import open_image
-from .splits import choose_splits
 from ..lab.errors import UsageError
-from ..lab.recipe import Run
-from ..lab.settings import Settings, setting
 
 NAMED = 20  # damaged images that are listed; the rest are counted
 
@@ -84,15 +81,9 @@ def check_imagenet(path: Path) -> dict[str, Any]:
     return _findings("imagenet", sets, problems, [] if problems else imagenet_notes(sets))
 
 # %% ../../nbs/data/image_checks.ipynb #0a1ba907
-@dataclass(frozen=True)
-class _Everything(Settings):
-    classes: int | None = setting(None, "as many as there are")
-    labels: str | None = setting(None, "those of the folders")
-    label_column: str | None = setting(None, "there is no table")
-    split_lists: bool = setting(True, "lists assign the splits")
-    validation: float = setting(0.0, "nothing is held out")
-    limit: int = setting(0, "every training image")
-    scored: int = setting(0, "every other image")
+_EVERYTHING: Any = SimpleNamespace(
+    classes=None, labels=None, label_column=None, split_lists=True, validation=0, limit=0, scored=0
+)
 
 
 def _folders(path: Path) -> dict[str, Path]:
@@ -117,7 +108,11 @@ def is_class_folders(path: Path) -> bool:
 def _as_trained(
     path: Path, folders: Mapping[str, Path], notes: list[str]
 ) -> dict[str, LabelledImages]:
-    chosen = choose_splits(_Everything(), Run("check", data=path, held_out=()), "sam-cifar10")
+    # Here, because the library imports this page and should not load what only recipes need.
+    from cogbottle.data.splits import choose_splits
+    from cogbottle.lab.recipe import Run
+
+    chosen = choose_splits(_EVERYTHING, Run("check", data=path, held_out=()), "sam-cifar10")
     notes += chosen.notes
     names = {
         "validation": "val",
