@@ -103,7 +103,7 @@ def _digests(pairs: Pairs, split: str) -> dict[str, str]:
 def _held_out_note(s: ClipSettings, pairs: Pairs) -> str:
     split, images = _held_out(pairs, s.split)
     if not images:
-        return "there is no test or validation split, and nothing is held out to score retrieval on"
+        return "no images are held out, so only training pairs are scored"
     captions = sum(len(image.pairs) for image in images)
     counts = f"{len(images):,} images" + (
         f" in {captions:,} pairs" if captions > len(images) else ""
