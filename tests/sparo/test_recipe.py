@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from cogbottle.cli.catalogue import find_recipe
 from cogbottle.lab.errors import UsageError
 from cogbottle.lab.loop import fit
 from cogbottle.lab.records import read_record
@@ -81,6 +82,19 @@ def test_the_smallest_settings_run():
 def test_settings_that_cannot_work_are_refused(change, message):
     with pytest.raises(UsageError, match=message):
         RECIPE.preset(**change)
+
+
+@pytest.mark.parametrize("name", ["sparo-shapes", "sparo-clip", "outlook-slots"])
+def test_a_record_that_predates_the_authors_read_outs_keeps_its_own(name):
+    found = find_recipe(name)
+    for settings, former in [
+        (found.preset("quick"), False),
+        (found.preset("quick", **found.unrecorded), True),
+    ]:
+        if "gap" in found.arms:
+            assert hasattr(found.model(settings, "gap").text, "readout") == former
+        slots = found.model(settings, "sparo" if "sparo" in found.arms else "il")
+        assert bool(slots.text.readout.out.bias.any()) == former
 
 
 def test_the_showcase_draws_the_models_own_attention():
