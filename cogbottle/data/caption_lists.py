@@ -31,7 +31,6 @@ from .names import as_stored, split_of
 from .photos import open_image
 from cogbottle.data.tables import (
     IMAGE_COLUMNS,
-    SPLIT_COLUMNS,
     NoHeader,
     Table,
     find_column,
@@ -135,9 +134,7 @@ def _filled_lines(text: str) -> Iterator[tuple[int, str]]:
 
 def _table_rows(table: Table, notes: list[str]) -> Iterator[Row]:
     image, caption = table.column(IMAGE_COLUMNS) or 0, table.column(CAPTION_COLUMNS) or 0
-    number, split = table.column(["comment_number"]), table.column(SPLIT_COLUMNS)
-    if split is not None and split != table.column(["split"]):  # "set" may mean anything
-        split = split if any(map(split_of, {cells[split] for _, cells in table.rows})) else None
+    number, split = table.column(["comment_number"]), table.split_column
     notes += table.notes
     if len(table.header) > 2 + (split is not None):
         read = f"{table.header[image]!r} and {table.header[caption]!r}"

@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
-from posixpath import basename, dirname, splitext
+from posixpath import basename, dirname, normpath, splitext
 from unicodedata import normalize
 
 import numpy as np
@@ -22,9 +22,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from .caption_lists import Listed, text_id
-from .files import read_lines
 from .names import Packed, split_of
 from .shards import OpenShard, Shard
+from .tables import split_list_lines
+from ..lab.errors import UsageError
 from ..lab.inputs import digest, files_digest
 
 Part = Shard | Listed
@@ -37,15 +38,18 @@ def split_of_path(path: str) -> str | None:
     return max(map(split_of, path.split("/")), key=_CLAIMS.__getitem__)
 
 # %% ../../nbs/data/pair_splits.ipynb #9ed44df1
-def _names_in(split_list: Path) -> set[str]:
-    names = set()
-    for line in read_lines(split_list):
-        line = normalize("NFC", line.replace("\\", "/"))
-        for cell in {line, *re.split(r"[\t,;|]", line), line.rpartition(" ")[0]}:
-            if cell == line or "." in cell:  # a file's name may stand beside a label
-                stem, suffix = splitext(cell := cell.strip(' "').removeprefix("./"))
-                names |= {cell, stem + suffix.lower()}
-    return names - {""}
+def _names_in(split_list: Path) -> dict[str, set[str]]:
+    "The names that the file gives to each split, spelt as `Listed.full_names` spells them."
+    names: dict[str, set[str]] = {}
+    for line, readings, cell in split_list_lines(split_list):
+        if not (split := split_of(cell)):
+            raise UsageError(
+                f"line {line} of {split_list} has the split {cell!r}: write train, val or test"
+            )
+        for name in filter(None, readings):
+            stem, suffix = splitext(name := normpath(normalize("NFC", name.replace("\\", "/"))))
+            names.setdefault(split, set()).update((name, stem + suffix.lower()))
+    return names
 
 
 def _is_named(files: Sequence[str], names: set[str]) -> NDArray[np.bool_]:
@@ -105,8 +109,8 @@ def split_lists(
     np.maximum.at(final, places, claimed)
     every = [name for each in lists for name in each.full_names()] if beside else []
     has_training_list = False
-    for path in beside:
-        files, names, split = [every[row] for row in first], _names_in(path), split_of(path.name)
+    files = [every[row] for row in first] if beside else []
+    for split, names in (each for path in beside for each in _names_in(path).items()):
         if not (marks := _is_named(files, names)).any():  # it may have been made in another folder
             marks = _is_named(files, set(map(basename, names)))
         final[marks] = np.maximum(final[marks], _CLAIMS[split])

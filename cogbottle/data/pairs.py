@@ -99,7 +99,8 @@ def split_list_files(lists: Sequence[Listed], folder: Path) -> list[Path]:
         if re.search("split|text|meta", name.lower())
     }
     found = (path for home in homes for path in _files(home, ".txt", ".csv", ".tsv", ".lst"))
-    return [path for path in found if split_of(path.name) and path.is_file() and not is_list(path)]
+    likely = (path for path in found if path.suffix.lower() != ".txt" or split_of(path.name))
+    return [path for path in likely if path.is_file() and not is_list(path)]
 
 # %% ../../nbs/data/pairs.ipynb #ad965744
 def _coco(annotations: Path) -> Listed:

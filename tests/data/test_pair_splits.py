@@ -101,6 +101,12 @@ def flickr30k_with_lists_of_ids(root):
         write(root / f"splits/{split}.txt", SPLITS[split])
 
 
+def a_table_of_splits(root):
+    paint(root)
+    write(root / "captions.csv", ["image,caption", *(f"{n}.png,{c}" for _, n, c in ROWS)])
+    write(root / "train_test_split.csv", ["image_id,subset", *(f"{n},{s}" for s, n, _ in ROWS)])
+
+
 def karpathy(root):
     paint(root, "val2014/{n}.png")
     images = [
@@ -140,7 +146,7 @@ def contents(images):
     [
         *(split_column, split_column_and_the_same_names_in_each_folder, a_list_for_each_split),
         *(folders_in_the_paths, flickr8k, flickr8k_in_two_folders, flickr8k_beside_kaggles_copy),
-        *(flickr30k_with_lists_of_ids, karpathy, imagefolder, shards_by_name),
+        *(flickr30k_with_lists_of_ids, karpathy, imagefolder, a_table_of_splits, shards_by_name),
     ],
 )
 def test_every_layout_gives_the_same_splits(tmp_path, lay_out):
