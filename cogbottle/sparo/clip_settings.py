@@ -107,10 +107,10 @@ PRESETS: dict[str, dict[str, Any]] = {
         **{"warmup_steps": 2000, "weight_decay": 0.2, "lanes": 512},
     },
     "small": {
-        **{"image_size": 32, "patch": 8, "context_length": 24, "width": 64, "layers": 2},
-        **{"slots": 16, "slot_dim": 16, "attn_dim": 16, "steps": 800, "batch_size": 128},
-        **{"lr": 2e-3, "warmup_steps": 80, "weight_decay": 0.1, "cached_side": 64},
-        **{"bf16": False, "recompute": False},
+        **{"image_size": 32, "patch": 4, "context_length": 20, "width": 80, "layers": 2},
+        **{"slots": 16, "slot_dim": 16, "attn_dim": 16, "steps": 1600, "batch_size": 128},
+        **{"lr": 1e-3, "warmup_steps": 200, "weight_decay": 0.5, "patch_dropout": 0.7},
+        **{"least_crop": 0.3, "cached_side": 64, "bf16": False, "recompute": False},
     },
     "quick": {
         **{"image_size": 32, "patch": 8, "context_length": 24, "width": 32, "layers": 2},
