@@ -8,7 +8,7 @@ import pytest
 
 from cogbottle.cli.commands import main
 from cogbottle.lab.leads import lead
-from cogbottle.lab.records import mean_and_spread, read_record, scores
+from cogbottle.lab.records import arms_of, mean_and_spread, read_record, scores
 
 
 @pytest.mark.trains
@@ -41,6 +41,15 @@ def test_the_manual_quotes_the_record_on_shapes_syget(root, metric):
     cells = f"| {mean_and_spread(baseline)} | {mean_and_spread(il)} | {lead(il, baseline)} |"
     row = rf"\| `{metric}` \|[^|]*{re.escape(cells)}"
     assert re.search(row, (root / "docs/data.md").read_text("utf-8"))
+
+
+@pytest.mark.parametrize("name", ["sam-cifar10n", "sam-cifar10-finetune"])
+def test_the_page_on_recipes_quotes_the_classifiers_records(root, name):
+    record = read_record(root / "results" / f"{name}.json")
+    page = (root / "docs/recipes.md").read_text("utf-8")
+    (row,) = (line for line in page.splitlines() if line.startswith(f"| `results/{name}.json`"))
+    quoted = [mean_and_spread(scores(record, arm, "accuracy")) for arm in arms_of(record)]
+    assert " | ".join(quoted) in row
 
 
 def test_the_api_reference_is_current(root):
