@@ -136,8 +136,8 @@ sparo-shapes metrics: [retrieval, hard_negatives, zero_shot, linear_probe, relat
 sparo-frozen arms: [cls, gap, mlp, attn, sparo]
 sparo-frozen settings: [device, checkpoint_seconds, tensorboard, backbone, image_size, classes,
   labels, label_column, split_lists, limit, scored, validation, test, steps, batch_size, lr_cls,
-  lr_gap, lr_mlp, lr_attn, lr_sparo, weight_decay, slots, slot_dim, attn_dim, heads, cache,
-  described]
+  lr_gap, lr_mlp, lr_attn, lr_sparo, weight_decay, slots, slot_dim, attn_dim, zero_bias, heads,
+  cache, described]
 sparo-frozen presets: [quick, full]
 sparo-frozen metrics: [accuracy, accuracy_validation, accuracy_train, parameters]
 sparo-clip arms: [cls, gap, sparo]

@@ -60,6 +60,7 @@ class FrozenSettings(Settings):
     slots: int = setting(16, "SPARO's slots; sparo and attn give slots * slot_dim numbers", low=1)
     slot_dim: int = setting(24, "numbers in a slot", low=1)
     attn_dim: int = setting(24, "numbers in a slot's query and keys", low=1)
+    zero_bias: bool = setting(True, "whether SPARO's output bias starts at zero")
     heads: int = setting(16, "heads of the attn arm; they must divide the backbone's width", low=1)
     cache: str | None = setting(None, "folder for the tokens; none is ~/.cache/cogbottle")
     described: str | None = setting(None, "a foreign backbone's build; the record fills it in")
@@ -74,7 +75,9 @@ class Classifier(nn.Module):
         super().__init__()
         summary = "cls" if backbone.has_class_token else "gap"
         readout = summary if arm in ("cls", "mlp") else arm
-        self.encoder = Encoder(backbone, readout, s.slots, s.slot_dim, s.attn_dim, s.heads)
+        self.encoder = Encoder(
+            backbone, readout, s.slots, s.slot_dim, s.attn_dim, s.heads, zero_bias=s.zero_bias
+        )
         self.preprocess, self.with_average = self.encoder.preprocess, arm == "mlp"
         self.settings, self.width, self.named = s, backbone.width, classes is not None
         self._make_head(classes or [str(number) for number in range(s.classes or 10)])
@@ -265,7 +268,9 @@ RECIPE = Recipe(
     data="--data DIR: cifar-10-batches-py or -bin, or its parent; or train/CLASS/IMAGE and test/",
     check_data=lambda folder: [],  # the trainer reads the images, and gives the notes
     recorded=recorded,
-    unrecorded=UNRECORDED,
-    former=(Former(FrozenSettings(classes=10, image_size=112, **UNRECORDED), PRESETS),),
+    unrecorded=UNRECORDED | {"zero_bias": False},
+    former=(
+        Former(FrozenSettings(classes=10, image_size=112, zero_bias=False, **UNRECORDED), PRESETS),
+    ),
     scoring=("scored", "test"),
 )
