@@ -74,7 +74,7 @@ FINETUNE = {
     **PUBLISHED,
     **{"model": "resnet18.a1_in1k", "image_size": None, "probe": True, "freeze_statistics": True},
     **{"optimizer": "adamw", "lr": 1e-4, "epochs": 2.0, "batch_size": 32, "m": 16},
-    **{"micro_batch": 32, "decay": 0.1, "sharpness_images": 0},
+    **{"rho": 0.01, "rho_obf": 0.01, "micro_batch": 32, "decay": 0.1, "sharpness_images": 0},
 }
 LARGER = {"image_size": 32, "patch": 4, "width": 192, "depth": 6, "heads": 3}
 PRESETS: dict[str, Mapping[str, Any]] = {
