@@ -116,7 +116,7 @@ class Pairs:
 
     parts: Sequence[Part]  # to train on
     notes: Sequence[str] = ()
-    splits: Mapping[str, Sequence[Part]] = field(default_factory=dict)  # test and validation
+    splits: Mapping[str, Sequence[Part]] = field(default_factory=dict)  # as the data give them
     tenth: Sequence[CaptionedImage] = ()  # held out, for want of those
 
     def __len__(self) -> int:
@@ -249,13 +249,13 @@ def find_pairs(
     require_folder(folder)
     notes: list[str] = []
     splits = _read_splits(_sources(folder, sources, hold_out, notes), folder, hold_out, notes)
-    parts, held = splits.pop("train", []), list[CaptionedImage]()
+    parts, held = splits.get("train", []), list[CaptionedImage]()
     if not parts and splits:
         raise UsageError(
             f"{folder} has no training split, only {' and '.join(splits)} pairs; a test split is "
             "never trained on unless sources=FILE names it"
         )
-    if hold_out and (not splits if tenth is None else tenth):
+    if hold_out and (len(splits) == 1 if tenth is None else tenth):
         parts, held = hold_out_a_tenth(parts)
     counts = Counter[str]()
     for part in parts:

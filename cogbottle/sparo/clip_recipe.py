@@ -95,9 +95,8 @@ def _held_out(pairs: Pairs, preferred: str) -> tuple[str, Sequence[CaptionedImag
 
 @cached_per_command
 def _digests(pairs: Pairs, split: str) -> dict[str, str]:
-    if split == "train":
-        return digests("training", pairs.parts)
-    return digests(split, pairs.splits.get(split, ()))
+    "Those of the training split cover the tenth that may be held out of it."
+    return digests("training" if split == "train" else split, pairs.splits.get(split, ()))
 
 
 def _held_out_note(s: ClipSettings, pairs: Pairs) -> str:

@@ -249,9 +249,7 @@ def test_each_image_is_in_one_split_with_all_its_captions(tmp_path_factory, rows
     rows = [*rows, (9, "train"), (9, "")]
     write(root / "a.csv", ["image,caption,split", *(f"{n}.png,{n},{s}" for n, s in rows)])
     pairs = find_pairs(root)
-    found = {
-        s: contents(captioned_images(p)) for s, p in {"train": pairs.parts, **pairs.splits}.items()
-    }
+    found = {s: contents(captioned_images(p)) for s, p in pairs.splits.items()}
     assert found.get("test", {}).keys() == {n for n, split in rows if split == "test"}
     assert not found["train"].keys() & {n for n, split in rows if split in ("val", "test")}
     counts = [(n, len(captions)) for images in found.values() for n, captions in images.items()]

@@ -191,6 +191,13 @@ def test_a_finished_run_is_not_credited_to_other_files(settings, tmp_path, chang
         run_recipe(RECIPE, settings, ["gap"], data=data, out=tmp_path / "out")
 
 
+def test_the_images_that_are_held_out_are_known_by_their_content_too(settings, tmp_path):
+    before = RECIPE.trainer(settings, Run("cls", data=paint(tmp_path, {"train": 200})))
+    digests, (part, row) = before.training_inputs(), before.pairs.tenth[0].pairs[0]
+    Image.new("RGB", (8, 8), "pink").save(part.file(row))
+    assert RECIPE.trainer(settings, Run("cls", data=tmp_path)).training_inputs() != digests
+
+
 def test_images_kept_in_memory_are_those_that_would_be_decoded(settings, tmp_path):
     settings, data = replace(settings, cached_side=6), paint(tmp_path, {"train": 4})
     (keeping, _), (not_keeping, _) = (
