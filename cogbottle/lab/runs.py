@@ -78,6 +78,7 @@ def _outdated(record: Record, survey: _Survey, folder: RunFolder) -> list[RunRec
 
 # %% ../../nbs/lab/runs.ipynb #284e05d8
 def _carry_on(
+    recipe: Recipe[Any],
     folder: RunFolder,
     old: Record | None,
     record: Record,
@@ -86,10 +87,13 @@ def _carry_on(
 ) -> Record:
     "`record` with the runs that `folder` already holds, saved there."
     if old:
+        then = {**recipe.unrecorded, **old["config"]}
         if "inputs" in old:
-            for arm, then in old["inputs"]["training"].items():
-                folder.require_same_inputs(then, survey.training[arm])
+            for arm, digests in old["inputs"]["training"].items():
+                folder.require_same_inputs(digests, survey.training[arm])
             record["inputs"] = old["inputs"] | {"training": survey.training}
+        elif any(then.get(name) != record["config"][name] for name in recipe.scoring):
+            record["inputs"]["scored"] = {_key(run): {} for run in old["runs"]}  # all outdated
         finished = {(run["arm"], run["seed"]) for run in old["runs"]}
         if wanted <= finished and not _outdated(old, survey, folder):
             return old
@@ -110,7 +114,7 @@ def _update_scores(
     before = record["inputs"]["scored"].get(_key(run))
     if before is None:  # an older record does not say what it scored, so it only gains metrics
         run["metrics"] = {**fresh, **run["metrics"]}
-    elif scored.keys() < before.keys():  # scores on a set that has gone are still this model's
+    elif not before or scored.keys() < before.keys():  # keep the scores on sets that have gone
         run["metrics"] = {**run["metrics"], **fresh}
     else:
         run["metrics"] = dict(fresh)
@@ -202,7 +206,7 @@ def run_recipe(
             if not existed:
                 old = world.on_first(partial(_claim, recipe, folder, record, held))
             wanted = set(product(arms, seeds))
-            record = world.on_first(partial(_carry_on, folder, old, record, survey, wanted))
+            record = world.on_first(partial(_carry_on, recipe, folder, old, record, survey, wanted))
         for note in notes:
             say(f"note: {note}")
 

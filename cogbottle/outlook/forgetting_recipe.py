@@ -19,7 +19,7 @@ from ..lab.recipe import Recipe, Run, Trainer
 from ..lab.settings import Settings, setting
 from .forgetting import backward_after, reset, rewind
 from ..sam.curvature import sharpness
-from ..sam.digits import mlp, noisy_digits
+from ..sam.digits import digit_classifier, noisy_digits
 from ..sam.recipe import accuracy, memorised
 from ..sam.variants import sam_backward
 from ..sam.vectors import Vector
@@ -49,7 +49,7 @@ class ForgettingTrainer(Trainer):
     def __init__(self, settings: ForgettingSettings, run: Run) -> None:
         self.settings, self.run, self.steps = settings, run, settings.steps
         self.splits = noisy_digits(settings.wrong_labels, run.device)
-        self.model = mlp(settings.width).to(run.device)
+        self.model = digit_classifier(settings.width).to(run.device)
         self.first_model = deepcopy(self.model).requires_grad_(False)
         self.weights: Vector = list(self.model.parameters())
         decay = settings.weight_decay if run.arm == "decay" else 0.0
@@ -126,7 +126,7 @@ RECIPE = Recipe(
         "memorised": "share of the wrong training labels that the network repeats",
         "sharpness": "largest eigenvalue of the training loss's Hessian",
     },
-    model=lambda settings, arm: mlp(settings.width),
+    model=lambda settings, arm: digit_classifier(settings.width),
     trainer=ForgettingTrainer,
     presets={"quick": {"steps": 500}},
 )

@@ -130,6 +130,18 @@ def test_new_and_changed_test_sets_are_scored_without_training(reader, data, int
     assert again(interrupted(reader, 0)) == [{"a": 1, "b": 3}] * 2
 
 
+def test_another_scoring_setting_renews_the_scores_of_a_record_without_digests(
+    reader, data, tmp_path
+):
+    reader = replace(reader, scoring=("clip",))
+    record = run_recipe(reader, reader.settings, ["sgd"], data=data, out=tmp_path / "out")
+    del record["inputs"]
+    record["runs"][0]["metrics"] |= {"a": 7.0, "gone": 5.0}
+    (tmp_path / "out/results.json").write_text(json.dumps(record))
+    after = run_recipe(reader, reader.preset(clip=1.0), ["sgd"], data=data, out=tmp_path / "out")
+    assert after["runs"][0]["metrics"].items() >= {"a": 1, "gone": 5}.items()
+
+
 def test_a_record_without_digests_keeps_its_scores_and_gains_the_new_ones(reader, data, tmp_path):
     record = run_recipe(reader, reader.settings, ["sgd"], data=data, out=tmp_path / "out")
     del record["inputs"]
