@@ -23,18 +23,22 @@ def needed_build() -> str | None:
     return "cu126" if any(capability < 7.5 for capability in capabilities) else None
 
 
-def pip_command(build: str) -> list[str]:
+def install(build: str) -> int:
+    """Install through uv, which knows where each build is published. Returns the exit status."""
     pins = re.findall(r"(?m)^torch(?:vision)?==\S+", CONSTRAINTS.read_text("utf-8"))
-    index = f"--index-url=https://download.pytorch.org/whl/{build}"
-    # Without the suffix, pip would keep another build of the same version.
-    return [sys.executable, "-m", "pip", "install", index, *(f"{pin}+{build}" for pin in pins)]
+    # Without the suffix, another build of the same version would be kept.
+    wanted = [f"--torch-backend={build}", *(f"{pin}+{build}" for pin in pins)]
+    for words in (["pip", "install", "uv"], ["uv", "pip", "install", *wanted]):
+        if status := subprocess.run([sys.executable, "-m", *words]).returncode:
+            return status
+    return 0
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", nargs="?", help="such as cu126; by default, what the GPUs need")
     build = parser.parse_args().build or needed_build()
-    return subprocess.run(pip_command(build)).returncode if build else 0
+    return install(build) if build else 0
 
 
 if __name__ == "__main__":
