@@ -6,7 +6,9 @@ import shlex
 
 import pytest
 
+from cogbottle.cli.catalogue import find_recipe
 from cogbottle.cli.commands import main
+from cogbottle.cli.models import settings_of
 from cogbottle.lab.leads import lead
 from cogbottle.lab.records import arms_of, mean_and_spread, read_record, scores
 
@@ -26,7 +28,7 @@ def test_the_python_examples_run(root, page, tmp_path, monkeypatch):
 def test_the_readme_quotes_the_records(root):
     readme = (root / "README.md").read_text("utf-8")
     rows = re.findall(r"^\| `([\w-]+)` \| `(\w+)`[^|]*\| (.*) \|$", readme, re.MULTILINE)
-    assert len({recipe for recipe, _, _ in rows}) == 3
+    assert len({recipe for recipe, _, _ in rows}) == 6
     for recipe, metric, cells in rows:
         record = read_record(root / "results" / f"{recipe}.json")
         for cell in cells.split(", "):
@@ -50,6 +52,15 @@ def test_the_page_on_recipes_quotes_the_classifiers_records(root, name):
     (row,) = (line for line in page.splitlines() if line.startswith(f"| `results/{name}.json`"))
     quoted = [mean_and_spread(scores(record, arm, "accuracy")) for arm in arms_of(record)]
     assert " | ".join(quoted) in row
+
+
+def test_the_pages_quote_the_record_of_the_small_clip(root):
+    record = read_record(root / "results/sparo-clip-flickr8k.json")
+    assert settings_of(record) == find_recipe("sparo-clip").preset("small")
+    page = (root / "docs/recipes.md").read_text("utf-8")
+    for metric in ("retrieval", "retrieval_text_to_image_10", "retrieval_image_to_text_10"):
+        quoted = [mean_and_spread(scores(record, arm, metric)) for arm in arms_of(record)]
+        assert re.search(rf"\| `{metric}` \|[^|]*\| {re.escape(' | '.join(quoted))} \|", page)
 
 
 def test_the_api_reference_is_current(root):
