@@ -36,7 +36,8 @@ def data(name, small):
 def test_the_defaults_are_the_settings_of_the_record(root, recipe):
     record = read_record(root / "results" / f"{recipe.name}.json")
     defaults = asdict(recipe.recorded(recipe.settings))
-    if "split_lists" in defaults:  # CIFAR-10 has ten classes and no lists, and there is no init
+    if "split_lists" in defaults.keys() - record["config"].keys():
+        # The record predates these. CIFAR-10 has ten classes and no lists, and there is no init.
         moot = {"classes": 10, "split_lists": False, "inherit": False}
         defaults |= {name: value for name, value in moot.items() if name in defaults}
     assert experiment(recipe.unrecorded | record["config"]) == experiment(defaults)
