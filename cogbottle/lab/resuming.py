@@ -34,10 +34,17 @@ class Saves:
     def present(self) -> list[Path]:
         return [path for path in (self.newest, self.previous) if path.exists()]
 
+    def _remove_half_written(self) -> None:
+        "safetensors writes under a random name first, and a kill leaves that file behind."
+        for path in self.newest.parent.glob(".tmp??????"):
+            path.unlink(missing_ok=True)
+
     def save(self, state: Mapping[str, Any]) -> None:
+        self._remove_half_written()
         save_checkpoint(state, self.newest, keep_as=self.previous)
 
     def remove(self) -> None:
+        self._remove_half_written()
         for path in (self.previous, self.newest, self.newest.with_suffix(".damaged")):
             path.unlink(missing_ok=True)
 

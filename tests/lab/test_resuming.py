@@ -203,3 +203,10 @@ def test_a_folder_is_refused_before_any_trainer_is_built(toy, tmp_path):
         run_recipe(slow_to_build, toy.preset(lr=0.2), out=tmp_path)
     with RunFolder(tmp_path).locked(), pytest.raises(UsageError, match="in progress"):
         run_recipe(slow_to_build, toy.settings, out=tmp_path)
+
+
+@pytest.mark.parametrize("then", [lambda saves: saves.save({}), lambda saves: saves.remove()])
+def test_what_a_kill_left_half_written_is_cleared_away(tmp_path, then):
+    (tmp_path / ".tmpVJ8GuA").write_bytes(b"half a checkpoint")
+    then(Saves(tmp_path / "checkpoint.safetensors"))
+    assert list(tmp_path.glob(".tmp*")) == []
