@@ -19,9 +19,8 @@ import numpy as np
 from .caption_lists import Listed, caption_table, is_list, read_list
 from .class_folders import LEFTOVERS, subfolders
 from .coco import NoImages, read_coco
-from .names import as_stored, split_of
+from .names import SPLITS, as_stored, split_of
 from cogbottle.data.pair_splits import (
-    SPLITS,
     CaptionedImage,
     Part,
     captioned_images,

@@ -18,7 +18,6 @@ from torch import Tensor
 from .cifar import BATCHES, CLASSES, batch_files, read_batch
 from .class_folders import class_folders, images_in, read_class_folders, split_folders
 from cogbottle.data.label_tables import (
-    SPLITS,
     ImageIndex,
     LabelTable,
     read_label_table,
@@ -26,7 +25,7 @@ from cogbottle.data.label_tables import (
     split_list_files,
     stricter,
 )
-from .names import Packed, split_of
+from .names import SPLITS, Packed, split_of
 from ..lab.errors import UsageError
 from ..lab.inputs import cached_per_command, digest, files_digest
 from ..lab.recipe import Run
