@@ -96,7 +96,7 @@ sam-cifar10 settings: [device, checkpoint_seconds, tensorboard, bf16, fp16, chan
   warmup, batch_size, micro_batch, optimizer, lr, lr_end, momentum, weight_decay, clip, sharpness_images,
   m, rho, rho_end, rho_obf, rho_asam, rho_asam_end, obf_gamma, asam_obf_gamma, gsam_alpha, gsam_normalized,
   gsam_obf_normalized, adaptive, smoothing, shrink, rho_random, split_lists, validation, limit,
-  scored, augment, decay, test]
+  scored, augment, decay, early_stopping, test]
 sam-cifar10 presets: [quick, full, finetune, finetune-published]
 sam-cifar10 metrics: [accuracy, accuracy_validation, accuracy_train, sharpness]
 sam-forgetting arms: [m512, m256, m128, m64, m32, m16, m8, m4, m2, m1]

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['ALL_IMAGES', 'PUBLISHED', 'FINETUNE', 'LARGER', 'PRESETS', 'DATA', 'METRICS', 'BEFORE', 'RECIPE', 'CifarDataSettings',
-           'CifarSettings', 'CifarTrainer', 'cifar_trainer']
+           'CifarSettings', 'CifarTrainer', 'EarlyStoppingTrainer', 'cifar_trainer']
 
 # %% ../../nbs/ch3_sam/ref_cifar_recipe.ipynb #b15457a0
 from collections.abc import Mapping
@@ -13,7 +13,8 @@ from typing import Any, ClassVar
 
 from ..data import splits
 from ..data.splits import SPLIT_LISTS, choose_splits
-from ..lab.recipe import Former, Recipe, Run
+from ..lab.errors import UsageError
+from ..lab.recipe import EarlyStopping, Former, Recipe, Run
 from ..lab.settings import setting
 from .cifar_splits import Stored, read_splits
 from .classifier import ClassifierTrainer, Split
@@ -59,6 +60,9 @@ class CifarSettings(CifarDataSettings):
     limit: int = restated("limit", 2048, base=CifarDataSettings)
     augment: bool = restated("augment", False, base=CifarDataSettings)
     decay: float = setting(0.6, "weight decay of the arm decay [ours]", low=0)
+    early_stopping: bool = setting(
+        False, "whether to keep the weights of the best validation accuracy [ours]"
+    )
     test: bool = setting(True, "whether to score the test images; false while tuning [ours]")
 
 # %% ../../nbs/ch3_sam/ref_cifar_recipe.ipynb #d8144f4f
@@ -108,20 +112,46 @@ class CifarTrainer(ClassifierTrainer):
     def scored_inputs(self) -> Mapping[str, str]:
         return self.chosen.scored_inputs(test="test" in self.splits)
 
+# %% ../../nbs/ch3_sam/ref_cifar_recipe.ipynb #13a67f3b
+class EarlyStoppingTrainer(CifarTrainer):
+    "The same, ending with the weights that scored best on the validation images."
+
+    def __init__(self, settings: CifarSettings, run: Run, method: str) -> None:
+        super().__init__(settings, run, method)
+        if "validation" not in self.splits:
+            raise UsageError("early_stopping=true needs validation images: give validation=0.1")
+        self.stopping = EarlyStopping(self.model)
+
+    def state(self) -> Mapping[str, Any]:
+        return {**super().state(), "stopping": self.stopping}
+
+    def training_inputs(self) -> Mapping[str, str]:
+        return {**super().training_inputs(), **self.chosen.scored_inputs(test=False)}
+
+    def monitor(self) -> Mapping[str, float]:
+        self.stopping.observe(score := self.accuracy(self.splits["validation"]))
+        trained = self.accuracy(self.train, self.monitored)
+        return {"accuracy_train": trained, "accuracy_validation": score}
+
+    def evaluate(self) -> Mapping[str, float]:
+        self.stopping.restore()
+        return super().evaluate()
+
 
 def cifar_trainer(settings: CifarSettings, run: Run) -> CifarTrainer:
-    if run.arm == "decay":
-        trainer = CifarTrainer(replace(settings, weight_decay=settings.decay), run, "plain")
-    else:
-        trainer = CifarTrainer(settings, run)
+    method = run.arm
+    if method == "decay":
+        settings, method = replace(settings, weight_decay=settings.decay), "plain"
+    build = EarlyStoppingTrainer if settings.early_stopping else CifarTrainer
+    trainer = build(settings, run, method)
     if not settings.test:
         trainer.splits = {name: split for name, split in trainer.splits.items() if name != "test"}
     return trainer
 
-# %% ../../nbs/ch3_sam/ref_cifar_recipe.ipynb #13a67f3b
+# %% ../../nbs/ch3_sam/ref_cifar_recipe.ipynb #8e5f5aa3
 DATA = "--data DIR: cifar-10-batches-py or -bin, or its parent; or train/CLASS/IMAGE and test/"
 METRICS = {
-    "accuracy": "accuracy on the test images, at the end of training",
+    "accuracy": "accuracy on the test images, at the end of training or at the early stop",
     "accuracy_validation": "accuracy on the validation images",
     "accuracy_train": "accuracy on up to 10,000 training images, unaugmented",
     "sharpness": "largest eigenvalue of the training loss's Hessian",
@@ -142,7 +172,7 @@ RECIPE = Recipe(
     data=DATA,
     check_data=lambda folder: [],  # the trainer reads the images, and gives the notes
     recorded=recorded,
-    unrecorded=BEFORE,
+    unrecorded={**BEFORE, "early_stopping": False},
     former=(
         Former(
             CifarSettings(classes=10, image_size=18, **BEFORE), PRESETS | {"finetune": PUBLISHED}

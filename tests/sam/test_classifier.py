@@ -16,11 +16,11 @@ from cogbottle import load_model
 from cogbottle.cli.commands import main
 from cogbottle.data.splits import choose_splits
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.recipe import Run
+from cogbottle.lab.recipe import Run, derive_seed
 from cogbottle.lab.records import read_record
 from cogbottle.lab.runs import run_recipe
 from cogbottle.lab.settings import Settings, override
-from cogbottle.sam.cifar_recipe import RECIPE
+from cogbottle.sam.cifar_recipe import RECIPE, CifarTrainer
 from cogbottle.sam.cifar_splits import flipped_and_shifted, read_splits
 from cogbottle.sam.classifier_arms import (
     ARMS,
@@ -140,6 +140,38 @@ def test_tuning_scores_no_test_image_and_changes_nothing_else(small, cifar):
 def test_decay_is_the_plain_arm_with_its_own_weight_decay(small, cifar):
     decay = weights_after(2, replace(small, decay=5.0), "decay", cifar)
     assert decay.equal(weights_after(2, replace(small, weight_decay=5.0), "plain", cifar))
+
+
+def test_early_stopping_keeps_the_best_weights_across_a_resume(
+    small, cifar, interrupted, tmp_path, monkeypatch
+):
+    settings = replace(small, epochs=4.0, lr=0.01, early_stopping=True, checkpoint_seconds=0)
+    every = built(settings, "plain", cifar).log_every
+    scripted, accuracy = iter([0.2, 0.9, 0.3]), CifarTrainer.accuracy
+    monkeypatch.setattr(
+        CifarTrainer,
+        "accuracy",
+        lambda self, split, most=None: accuracy(self, split, most) if most else next(scripted, 0.1),
+    )
+    with pytest.raises(KeyboardInterrupt):
+        run_recipe(interrupted(RECIPE, 3 * every), settings, ["plain"], data=cifar, out=tmp_path)
+    (run,) = run_recipe(RECIPE, settings, ["plain"], data=cifar, out=tmp_path)["runs"]
+    assert [point["accuracy_validation"] for point in run["history"][:4]] == [0.2, 0.9, 0.3, 0.1]
+
+    torch.manual_seed(derive_seed(0, "build"))
+    stopped = RECIPE.trainer(replace(settings, early_stopping=False), Run("plain", data=cifar))
+    for step in range(2 * every):
+        stopped.step(step)
+    torch.testing.assert_close(load_model(tmp_path).state_dict(), stopped.model.state_dict())
+
+
+def test_early_stopping_needs_validation_images_and_keeps_to_them(small, cifar, tmp_path):
+    settings = replace(small, early_stopping=True, validation=0.3)
+    with pytest.raises(UsageError, match="needs validation images"):
+        built(replace(settings, validation=0.0), "plain", cifar)
+    run_recipe(RECIPE, settings, ["plain"], data=cifar, out=tmp_path)
+    with pytest.raises(UsageError, match="validation images"):
+        run_recipe(RECIPE, replace(settings, scored=1), ["plain"], data=cifar, out=tmp_path)
 
 
 def test_shrinking_by_a_share_undoes_that_share_of_what_was_learned():
