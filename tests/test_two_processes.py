@@ -53,6 +53,11 @@ def arm_of(case):
     return arm or find_recipe(name).default_arms[-1]
 
 
+def gloo_threads():
+    names = (path.read_text() for path in Path("/proc/self/task").glob("*/comm"))
+    return sum(name.startswith("pt_gloo_runloop") for name in names)
+
+
 def one_of_two(folder):
     faulthandler.enable()  # torchrun reports a native crash without saying where
     commands = json.loads((folder / "commands.json").read_text())
@@ -70,6 +75,8 @@ def one_of_two(folder):
                 status = main(words)
             seen[case] = [status, averaged.call_count, out.getvalue(), err.getvalue()]
             dist.barrier()
+        seen["threads"] = [gloo_threads()]
+    seen["threads"].append(gloo_threads())
     (folder / f"{world.rank}.json").write_text(json.dumps(seen))
 
     # Here and not in pytest, whose cached scenes were drawn in single precision.
@@ -135,6 +142,12 @@ def test_uneven_work_is_done_once_and_comes_back_in_order(together):
 def test_a_refusal_reaches_every_process(together):
     for status, _, _, said in (each["refused"] for each in together[1]):
         assert status == 2 and "holds another experiment" in said
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the threads' names in /proc")
+def test_no_worker_thread_outlives_its_world(together):
+    """One that does can abort the process as Python shuts down. Each group has two."""
+    assert [each["threads"] for each in together[1]] == [[4, 0], [4, 0]]
 
 
 if __name__ == "__main__":

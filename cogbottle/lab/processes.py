@@ -6,12 +6,15 @@
 __all__ = ['T', 'U', 'choose_device', 'average_over_processes', 'Peers', 'World', 'join_world']
 
 # %% ../../nbs/lab/processes.ipynb #ca001deb
+import gc
 import os
 import re
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
+from importlib import import_module
 from typing import Any, TypeVar, cast
 
 import torch
@@ -80,7 +83,7 @@ class Peers:
 
     rank: int = 0
     size: int = 1
-    talk: Any = field(default=None, repr=False, compare=False)  # the group on the CPU
+    talk: Any = field(default=None, repr=False, compare=False)  # the group on the CPU, held weakly
 
     def gather(self, job: Callable[[], T]) -> list[T]:
         "What `job` gives on each process."
@@ -91,7 +94,7 @@ class Peers:
             own: Any = job()
         except UsageError as error:
             own = error
-        dist.all_gather_object(outcomes, own, self.talk)
+        dist.all_gather_object(outcomes, own, self.talk())
         for outcome in outcomes:
             if isinstance(outcome, UsageError):
                 raise outcome
@@ -111,7 +114,7 @@ class Peers:
         if self.size == 1:
             return list(flags)
         votes = torch.tensor(flags, dtype=torch.int32)
-        dist.all_reduce(votes, group=self.talk)
+        dist.all_reduce(votes, group=self.talk())
         return [count > 0 for count in votes.tolist()]
 
 # %% ../../nbs/lab/processes.ipynb #19664334
@@ -162,15 +165,17 @@ def join_world(device: torch.device) -> Iterator[World]:
     "Meet the other processes that `torchrun` or Slurm started, if there are any."
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    starts_group = int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized()
-    if starts_group:
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    try:
+    with ExitStack() as leave:
+        if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():
+            # Imported later, as any optimizer does, it would keep the group in default arguments.
+            import_module("torch.distributed.nn")
+            dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+            leave.callback(dist.destroy_process_group)
+            leave.callback(gc.collect)  # A DistributedDataParallel in a cycle keeps it too.
+        world = World()
         if dist.is_available() and dist.is_initialized():
-            talk = dist.new_group(backend="gloo", timeout=timedelta(days=7))
-            yield World(dist.get_rank(), dist.get_world_size(), talk)
-        else:
-            yield World()
-    finally:
-        if starts_group:
-            dist.destroy_process_group()
+            talk = weakref.ref(dist.new_group(backend="gloo", timeout=timedelta(days=7)))
+            world = World(dist.get_rank(), dist.get_world_size(), talk)
+            leave.callback(lambda: dist.destroy_process_group(talk()))
+            leave.callback(world.replicas.clear)
+        yield world

@@ -1,7 +1,5 @@
 """Two processes with DistributedDataParallel; run as a script, this file is one of them."""
 
-import subprocess
-import sys
 from copy import deepcopy
 from unittest.mock import patch
 
@@ -12,11 +10,11 @@ from torch import distributed, nn
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.testing import assert_close
 
+from cogbottle.lab.processes import join_world
 from cogbottle.sam import sam_backward, sharpness
 
 
-def one_process(rank, meeting_place):
-    distributed.init_process_group("gloo", meeting_place, rank=rank, world_size=2)
+def one_process(rank):
     torch.manual_seed(0)
     alone = nn.Sequential(nn.Linear(5, 8), nn.Tanh(), nn.Linear(8, 3)).double()
     x, y = torch.randn(8, 5).double(), torch.arange(8) % 3
@@ -49,19 +47,15 @@ def one_process(rank, meeting_place):
     F.cross_entropy(parallel(x[mine]), y[mine]).backward()
     F.cross_entropy(alone(x), y).backward()
     assert_same_gradients()
-    distributed.destroy_process_group()
 
 
 @pytest.mark.trains
-def test_two_processes_equal_one(tmp_path):
-    command = [sys.executable, __file__, (tmp_path / "meet").as_uri()]
-    processes = [subprocess.Popen([*command, rank]) for rank in "01"]
-    try:
-        assert [process.wait(timeout=180) for process in processes] == [0, 0]
-    finally:
-        for process in processes:
-            process.kill()
+def test_two_processes_equal_one(python):
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    result = python(*torchrun, "--nproc-per-node=2", __file__)
+    assert result.returncode == 0, result.stderr[-3000:]
 
 
 if __name__ == "__main__":
-    one_process(int(sys.argv[2]), sys.argv[1])
+    with join_world(torch.device("cpu")) as world:
+        one_process(world.rank)
