@@ -68,14 +68,22 @@ def fast_kernels(device: torch.device) -> Iterator[None]:
         yield
 
 # %% ../../nbs/lab/speed.ipynb #fe62818b
+def _small_maps_in_32_bits(layer: nn.Conv2d, maps: Tensor) -> Tensor:
+    if min(maps.shape[-2:]) >= max(layer.kernel_size):
+        return type(layer).forward(layer, maps)
+    with torch.autocast("cpu", enabled=False):
+        return type(layer).forward(layer, maps.float())
+
+
 def speed_up(parts: Sequence[nn.Module], settings: SpeedSettings, device: torch.device) -> None:
     "Lay out and compile those parts of a model, as `settings` ask."
     wanted = settings.channels_last
     for part in parts:
-        if device.type == "cuda" if wanted is None else wanted:
-            for layer in part.modules():
-                if isinstance(layer, nn.Conv2d):
-                    layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
+        for layer in (each for each in part.modules() if isinstance(each, nn.Conv2d)):
+            if device.type == "cuda" if wanted is None else wanted:
+                layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
+            if device.type == "cpu" and (settings.bf16 or settings.fp16):
+                layer.forward = partial(_small_maps_in_32_bits, layer)  # type: ignore[method-assign]
         if settings.compile:
             part.compile()
 

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from cogbottle.lab import loop
-from cogbottle.lab.speed import fast_kernels
+from cogbottle.lab.settings import SpeedSettings
+from cogbottle.lab.speed import fast_kernels, speed_up
 
 MATMUL, CUDNN, CUDA = torch.backends.cuda.matmul, torch.backends.cudnn, torch.device("cuda")
 
@@ -75,3 +76,20 @@ def test_a_recipe_trains_with_them_and_is_scored_without(small, monkeypatch):
 
     loop.fit(replace(recipe, trainer=build), settings, "plain")
     assert set(seen[:-1]) == {("tf32", (True, "high"), True)} and seen[-1] == flags() == before
+
+
+@pytest.mark.parametrize(
+    ("side", "kernel", "dtype"),
+    [(1, 3, torch.float32), (2, 7, torch.float32), (3, 3, torch.bfloat16)],
+)
+def test_a_cpu_convolves_maps_smaller_than_the_kernel_in_32_bits(side, kernel, dtype):
+    torch.manual_seed(0)
+    layer = torch.nn.Conv2d(32, 16, kernel, stride=2, padding=kernel // 2)
+    maps = torch.randn(8, 32, side, side).bfloat16()
+    (expected,) = torch.autograd.grad(layer(maps.float()).sum(), layer.weight)
+    speed_up([layer], SpeedSettings(bf16=True), torch.device("cpu"))
+    with torch.autocast("cpu", torch.bfloat16):
+        output = layer(maps)
+    assert output.dtype == dtype
+    output.sum().backward()
+    torch.testing.assert_close(layer.weight.grad, expected, rtol=0.02, atol=0.02)
