@@ -144,6 +144,7 @@ website:
               - nbs/ch3_sam/ref_guards.ipynb
               - nbs/ch3_sam/ref_passes.ipynb
               - nbs/ch3_sam/ref_wrapper.ipynb
+              - nbs/ch3_sam/ref_logits.ipynb
               - nbs/ch3_sam/ref_digits.ipynb
               - nbs/ch3_sam/ref_recipe.ipynb
               - nbs/ch3_sam/ref_figures.ipynb

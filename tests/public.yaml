@@ -6,7 +6,8 @@ cogbottle.il.iterate: [needs interact transmit learn_speaker generations interac
   learn_listener=None, listener_steps=0, start=0]
 cogbottle.sam.OBF: []
 cogbottle.sam.OBF.__call__: [needs self@0 logits@1 y@2]
-cogbottle.sam.OBF.__init__: [needs self@0, gamma=1.0@1, lam=None@2, probs='softmax'@3]
+cogbottle.sam.OBF.__init__: [needs self@0, gamma=1.0@1, lam=None@2, probs='softmax'@3, ignore_index=-100@4]
+cogbottle.sam.OBF.matching: [needs self@0 loss_fn@1]
 cogbottle.sam.SAM: [extends Optimizer]
 cogbottle.sam.SAM.__init__: [needs self@0 params@1 base_optimizer@2, rho=0.05@3, adaptive=False@4,
   model=None, '**kwargs']
