@@ -173,6 +173,10 @@ website:
               - nbs/ch3_sam/ref_classifier_arms.ipynb
               - nbs/ch3_sam/ref_classifier_models.ipynb
               - nbs/ch3_sam/ref_classifier_settings.ipynb
+          - section: Text classifiers
+            contents:
+              - nbs/ch3_sam/ref_text_recipe.ipynb
+              - nbs/ch3_sam/ref_text_models.ipynb
           - section: SPARO
             contents:
               - nbs/ch4_sparo/ref_checks.ipynb
@@ -239,6 +243,7 @@ website:
               - nbs/data/files.ipynb
               - nbs/data/names.ipynb
               - nbs/data/tables.ipynb
+              - nbs/data/texts.ipynb
               - nbs/data/limits.ipynb
               - nbs/data/download.ipynb
               - nbs/data/archives.ipynb

@@ -25,6 +25,7 @@ TINY = (
     *("il-closure mixed", "il-clevr il", "il-gqa il fp16=true recompute=true channels_last=true"),
     *("sam-digits obf", "sam-cifar10 gsam-obf fp16=true channels_last=true", "sam-cifar10 random"),
     *("sam-cifar10 shrink", "sam-forgetting m2", "sam-imagenet resnet-asam channels_last=true"),
+    *("sam-text obf", "sam-text sam lora_rank=2 fp16=true recompute=true"),
     *("sparo-shapes sparo", "sparo-frozen sparo", "sparo-clip sparo fp16=true recompute=true"),
     *("outlook-bottleneck adaptive", "outlook-forgetting reset", "outlook-slots il"),
 )

@@ -95,6 +95,8 @@ TINY_IMAGENET = (
     *("sharpness_images=1", "workers=1", "device=cpu"),
 )
 
+TINY_TEXT = ("epochs=4", "batch_size=8", "m=2", "label_noise=0.25", "lr=0.003", "device=cpu")
+
 TINY_FROZEN = ("image_size=64", "steps=16", "batch_size=8", "slots=2", "heads=2", "device=cpu")
 
 TINY_CLIP = (
@@ -122,6 +124,10 @@ def tiny(backbone, tmp_path_factory):
                 return self.setdefault(
                     name, (f"--data={write_shards(parent, bad=[7])}", *TINY_CLIP)
                 )
+            if name == "sam-text":
+                pytest.importorskip("transformers")
+                data, model = write_texts(parent / "texts"), write_text_model(parent / "model")
+                return self.setdefault(name, (f"--data={data}", f"model={model}", *TINY_TEXT))
             if name == "sparo-frozen":
                 frozen = f"backbone={backbone}", f"cache={parent / 'cache'}", *TINY_FROZEN
                 return self.setdefault(name, (f"--data={write_cifar(parent)}", *frozen))
@@ -280,6 +286,52 @@ def write_imagenet(parent):
 @pytest.fixture
 def imagenet(tmp_path):
     return write_imagenet(tmp_path / "data")
+
+
+THINGS = "cup wall door car hat pen bag box key map toy bed".split()
+
+
+def write_texts(folder):
+    """Two tables of sentences, each labelled with the colour that it names."""
+    folder.mkdir(parents=True)
+    for split, start, things in [("train", "the", THINGS), ("test", "a", THINGS[:4])]:
+        rows = [
+            f"{start} {thing} is {'very ' * (number % 3)}{colour},{colour}"
+            for colour, (number, thing) in product(COLOURS, enumerate(things))
+        ]
+        (folder / f"{split}.csv").write_text("\n".join(["text,label", *rows, ""]), "utf-8")
+    return folder
+
+
+def write_text_model(folder, kind="BertModel", **options):
+    """A very small untrained model of `transformers`, with a tokenizer for those sentences."""
+    import torch
+    import transformers
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "the", "a", "is", "very"]
+    vocabulary = {word: number for number, word in enumerate([*words, *THINGS, *COLOURS])}
+    transformers.BertTokenizer(vocabulary).save_pretrained(folder)
+    sizes = {"hidden_size": 8, "intermediate_size": 16, "initializer_range": 0.2}
+    sizes |= {"num_hidden_layers": 1, "num_attention_heads": 2, "max_position_embeddings": 16}
+    sizes |= {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+    build = getattr(transformers, kind)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        config = build.config_class(vocab_size=len(vocabulary), **sizes | options)
+        build(config).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def texts(tmp_path):
+    return write_texts(tmp_path / "texts")
+
+
+@pytest.fixture
+def text_model(tmp_path):
+    """`text_model(kind, ...)` writes a model's folder."""
+    pytest.importorskip("transformers")
+    return lambda *kind, **options: write_text_model(tmp_path / "model", *kind, **options)
 
 
 def write_shards(folder, sizes=(9, 14, 7), bad=(), stats=True, first=0):

@@ -125,6 +125,13 @@ sam-imagenet settings: [device, checkpoint_seconds, tensorboard, bf16, fp16, cha
 sam-imagenet presets: [quick]
 sam-imagenet metrics: [accuracy, accuracy_real, accuracy_v2, accuracy_r, accuracy_r_all_classes,
   accuracy_sketch, accuracy_train, sharpness]
+sam-text arms: [plain, decay, sam, obf]
+sam-text settings: [device, checkpoint_seconds, tensorboard, bf16, fp16, channels_last, compile,
+  recompute, model, lora_rank, max_length, table, text_column, label_column, validation, limit,
+  label_noise, test, early_stopping, loss, epochs, batch_size, lr, lr_lora, lr_head, warmup,
+  weight_decay, decay, clip, m, rho, rho_obf, obf_gamma]
+sam-text presets: [quick, banking77]
+sam-text metrics: [accuracy, accuracy_last, accuracy_validation, accuracy_train, memorised]
 sparo-shapes arms: [cls, gap, sparo, attn, mixed]
 sparo-shapes settings: [device, checkpoint_seconds, tensorboard, steps, batch_size, lr_cls,
   lr_gap, lr_sparo, lr_attn, lr_mixed, weight_decay, width, layers, embedding_std, slots, slot_dim,

@@ -13,7 +13,7 @@ from cogbottle.lab.runs import run_recipe
 from cogbottle.lab.settings import experiment
 
 FULL_SCALE = ("il-clevr", "il-gqa")  # never run with their defaults, which need a GPU
-NO_RECORD = (*FULL_SCALE, "sam-forgetting", "sam-imagenet", "sparo-clip")
+NO_RECORD = (*FULL_SCALE, "sam-forgetting", "sam-imagenet", "sam-text", "sparo-clip")
 every_recipe = pytest.mark.parametrize("name", MODULES)
 
 

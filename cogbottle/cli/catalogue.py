@@ -24,6 +24,7 @@ MODULES = {
     "sam-cifar10": "cogbottle.sam.cifar_recipe",
     "sam-forgetting": "cogbottle.sam.forgetting_recipe",
     "sam-imagenet": "cogbottle.sam.imagenet_recipe",
+    "sam-text": "cogbottle.sam.text_recipe",
     "sparo-shapes": "cogbottle.sparo.recipe",
     "sparo-frozen": "cogbottle.sparo.frozen_recipe",
     "sparo-clip": "cogbottle.sparo.clip_recipe",

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['LABEL_COLUMNS', 'LABELS', 'LABEL_COLUMN', 'stricter', 'ImageIndex', 'split_list_files', 'read_split_list',
-           'LabelTable', 'read_label_table', 'table_name']
+           'tidy_label', 'LabelTable', 'read_label_table', 'table_name']
 
 # %% ../../nbs/data/label_tables.ipynb #70fd4e51
 import re
@@ -109,7 +109,7 @@ def read_split_list(path: Path, index: ImageIndex) -> dict[int, str]:
     return splits
 
 # %% ../../nbs/data/label_tables.ipynb #71eb6e9c
-def _tidy(label: str) -> str:
+def tidy_label(label: str) -> str:
     "A whole number as Python writes it, whatever a spreadsheet made of it; other text as it is."
     number = re.fullmatch(r"0*([0-9]+)([.,]0+)?", label)
     return number[1] if number else normalize("NFC", label)
@@ -117,7 +117,7 @@ def _tidy(label: str) -> str:
 
 def _by_name(classes: Sequence[str]) -> dict[str, int]:
     "Each class by its name and, where that is unambiguous, without capitals or leading zeros."
-    loose = {_tidy(name).casefold(): number for number, name in enumerate(classes)}
+    loose = {tidy_label(name).casefold(): number for number, name in enumerate(classes)}
     exact = {name: number for number, name in enumerate(classes)}
     return loose | exact if len(loose) == len(classes) else exact
 
@@ -127,7 +127,7 @@ def _numbered(numbers: Iterable[int], start: int) -> dict[str, int]:
 
 
 def _read(label: str, reading: Mapping[str, int]) -> int | None:
-    forms = normalize("NFC", label), _tidy(label), _tidy(label).casefold()
+    forms = normalize("NFC", label), tidy_label(label), tidy_label(label).casefold()
     return next((reading[form] for form in forms if form in reading), None)
 
 # %% ../../nbs/data/label_tables.ipynb #0300c610
@@ -146,12 +146,12 @@ class LabelTable:
 
     def own_classes(self, images: Iterable[int]) -> list[str]:
         "The labels of `images`, as names for classes that no folder names."
-        names = {_tidy(self.labels[image]) for image in images}
+        names = {tidy_label(self.labels[image]) for image in images}
         return sorted(names, key=int) if all(map(str.isdecimal, names)) else sorted(names)
 
     def fits(self, classes: Sequence[str]) -> bool:
         "Whether the labels could be names of, or indices into, `classes`."
-        labels = {_tidy(label) for label in self.labels.values()}
+        labels = {tidy_label(label) for label in self.labels.values()}
         if all(map(str.isdecimal, labels)):  # two labels cannot stand for a hundred folders
             return len(labels) < 2 or len(classes) / 2 < len(labels) <= 2 * len(classes)
         names = _by_name(classes)
@@ -269,7 +269,9 @@ def read_label_table(file: str, column: str | None, index: ImageIndex) -> LabelT
             continue
         if split:
             found.splits[image] = stricter(split, found.splits.get(image, "train"))
-        if label and _tidy(first := found.labels.setdefault(image, label)) != _tidy(label):
+        if label and tidy_label(first := found.labels.setdefault(image, label)) != tidy_label(
+            label
+        ):
             raise UsageError(
                 f"lines {found.lines[image]} and {line} of {path} give {index.names[image]} two "
                 f"labels, {first!r} and {label!r}"
