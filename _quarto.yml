@@ -85,6 +85,7 @@ website:
       - section: Manual
         contents:
           - docs/library.md
+          - docs/frameworks.md
           - docs/api.md
           - docs/recipes.md
           - docs/data.md
@@ -145,6 +146,7 @@ website:
               - nbs/ch3_sam/ref_passes.ipynb
               - nbs/ch3_sam/ref_wrapper.ipynb
               - nbs/ch3_sam/ref_logits.ipynb
+              - nbs/ch3_sam/ref_trainer.ipynb
               - nbs/ch3_sam/ref_digits.ipynb
               - nbs/ch3_sam/ref_recipe.ipynb
               - nbs/ch3_sam/ref_figures.ipynb

@@ -21,6 +21,10 @@ cogbottle.sam.sam_backward: [needs model@0 loss_fn@1 x@2 y@3, rho=0.05, m=None, 
   gsam_alpha=0.0, gsam_normalized=False, adaptive=None, scaler=None, loss_weight=1.0, same_noise=True,
   path='auto']
 cogbottle.sam.sharpness: [needs model@0 loss_fn@1 batches@2]
+cogbottle.sam.SAMTrainer: [extends Trainer]
+cogbottle.sam.SAMTrainer.__init__: [needs self@0, '*args', rho=0.05, m=None, perturb_loss=None,
+  gsam_alpha=0.0, gsam_normalized=False, adaptive=None, same_noise=True, path='auto', '**kwargs']
+cogbottle.sam.SAMTrainer.training_step: [needs self@0 model@1 inputs@2, num_items_in_batch=None@3]
 cogbottle.sparo.SPARO: [extends Module]
 cogbottle.sparo.SPARO.__init__: [needs self@0 width@1 slots@2 slot_dim@3 attn_dim@4, separate_values=False,
   group_size=1, zero_bias=True]

@@ -3,6 +3,7 @@
 import pytest
 
 HEAVY = {"matplotlib", "open_clip", "timm", "torchvision", "sklearn", "omegaconf", "jinja2"}
+HEAVY |= {"transformers", "accelerate", "peft"}
 NOTEBOOK_TOOLS = {"IPython", "ipywidgets", "nbdev", "fastcore", "nbformat"}
 
 

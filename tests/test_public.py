@@ -47,10 +47,11 @@ def python_names():
     package = Path(cogbottle.__file__).parent
     inner = sorted(f"cogbottle.{path.parent.name}" for path in package.glob("*/__init__.py"))
     for module in map(import_module, ["cogbottle", *inner]):
-        for name in getattr(module, "__all__", ()):
+        for name in [*getattr(module, "__all__", ()), *getattr(module, "_WITH_EXTRAS", ())]:
             key, value = f"{module.__name__}.{name}", getattr(module, name)
             if inspect.isclass(value):
-                bases = [base for base in value.__mro__ if base.__module__.startswith("torch")]
+                libraries = ("torch", "transformers")
+                bases = [base for base in value.__mro__ if base.__module__.startswith(libraries)]
                 yield key, [f"extends {base.__name__}" for base in bases]
                 yield from ((f"{key}.{word}", parameters(m)) for word, m in methods(value))
             else:

@@ -10,12 +10,14 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGES = ("cogbottle.il", "cogbottle.sam", "cogbottle.sparo", "cogbottle")
+TOUR = ("docs/library.md", "docs/frameworks.md")
 OPENING = """# API reference
 
-<!-- Written by tools/api_page.py, from the docstrings and library.md. Edit those, and run it. -->
+<!-- Written by tools/api_page.py, from the docstrings and the manual. Edit those, and run it. -->
 
 Every public name, with its arguments and an example. The examples are lines of
-[the library's tour](library.md), which sets up their inputs and runs as it stands.
+[the library's tour](library.md) and of [SAM in other frameworks](frameworks.md), which set up
+their inputs.
 """
 
 
@@ -24,17 +26,20 @@ def signature(name: str, function: Any) -> str:
     (definition,) = ast.parse(textwrap.dedent(inspect.getsource(function))).body
     assert isinstance(definition, ast.FunctionDef)
     lines, last = [], None
-    arguments = [*definition.args.args, *definition.args.kwonlyargs, definition.args.kwarg]
-    types = {a.arg: ast.unparse(a.annotation) for a in arguments if a and a.annotation}
+    arguments = [node for node in ast.walk(definition.args) if isinstance(node, ast.arg)]
+    types = {a.arg: ast.unparse(a.annotation) for a in arguments if a.annotation}
     for each in inspect.signature(function).parameters.values():
-        if each.kind == each.KEYWORD_ONLY != last:
+        if each.kind == each.KEYWORD_ONLY and last not in (each.kind, each.VAR_POSITIONAL):
             lines.append("*")
         last = each.kind
         if each.name != "self":
             typed = each.name + (f": {types[each.name]}" if each.name in types else "")
             value = "..." if callable(each.default) else repr(each.default)
             default = "" if each.default is each.empty else f" = {value}"
-            lines.append("**" * (each.kind == each.VAR_KEYWORD) + typed + default)
+            stars = "*" * (each.kind == each.VAR_POSITIONAL) + "**" * (
+                each.kind == each.VAR_KEYWORD
+            )
+            lines.append(stars + typed + default)
     result = ast.unparse(definition.returns) if definition.returns else "None"
     inside = "".join(f"    {line},\n" for line in lines)
     return f"{name}(\n{inside})" + ("" if result == "None" else f" -> {result}")
@@ -61,10 +66,11 @@ def entry(name: str, thing: Any, tour: str) -> str:
 
 
 def page() -> str:
-    tour, parts = (ROOT / "docs/library.md").read_text("utf-8"), [OPENING]
+    tour, parts = "\n".join((ROOT / name).read_text("utf-8") for name in TOUR), [OPENING]
     for package in map(import_module, PACKAGES):
         parts.append(f"## `{package.__name__}`\n")
-        parts += [entry(name, getattr(package, name), tour) for name in package.__all__]
+        names = [*package.__all__, *getattr(package, "_WITH_EXTRAS", ())]
+        parts += [entry(name, getattr(package, name), tour) for name in names]
     return "\n".join(parts)
 
 

@@ -80,3 +80,18 @@ def both_paths(monkeypatch, caplog):
         return caplog.text
 
     return compare
+
+
+@pytest.fixture
+def scaler_on_the_cpu(monkeypatch):
+    """Gives every `Accelerator` fp16 and this scaler, which it would make only for a GPU."""
+    from accelerate import Accelerator
+
+    scaler, set_up = torch.amp.GradScaler("cpu", init_scale=256.0), Accelerator.__init__
+
+    def with_scaler(self, **options):
+        set_up(self, **options | {"mixed_precision": "fp16"})
+        self.native_amp, self.scaler = True, scaler
+
+    monkeypatch.setattr(Accelerator, "__init__", with_scaler)
+    return scaler
