@@ -144,7 +144,7 @@ website:
               - nbs/ch3_sam/ref_batches.ipynb
               - nbs/ch3_sam/ref_guards.ipynb
               - nbs/ch3_sam/ref_passes.ipynb
-              - nbs/ch3_sam/ref_wrapper.ipynb
+              - nbs/ch3_sam/ref_bookkeeping.ipynb
               - nbs/ch3_sam/ref_logits.ipynb
               - nbs/ch3_sam/ref_trainer.ipynb
               - nbs/ch3_sam/ref_digits.ipynb

@@ -11,12 +11,14 @@ cogbottle.sam.OBF.matching: [needs self@0 loss_fn@1]
 cogbottle.sam.SAM: [extends Optimizer]
 cogbottle.sam.SAM.__init__: [needs self@0 params@1 base_optimizer@2, rho=0.05@3, adaptive=False@4,
   model=None, '**kwargs']
+cogbottle.sam.SAM.add_param_group: [needs self@0 param_group@1]
 cogbottle.sam.SAM.first_step: [needs self@0, zero_grad=False@1]
 cogbottle.sam.SAM.load_state_dict: [needs self@0 state_dict@1]
 cogbottle.sam.SAM.restore: [needs self@0]
 cogbottle.sam.SAM.second_step: [needs self@0, zero_grad=False@1]
 cogbottle.sam.SAM.state_dict: [needs self@0]
 cogbottle.sam.SAM.step: [needs self@0, closure=None@1]
+cogbottle.sam.SAM.zero_grad: [needs self@0, set_to_none=True@1]
 cogbottle.sam.sam_backward: [needs model@0 loss_fn@1 x@2 y@3, rho=0.05, m=None, perturb_loss=None,
   gsam_alpha=0.0, gsam_normalized=False, adaptive=None, scaler=None, loss_weight=1.0, same_noise=True,
   path='auto']
