@@ -19,6 +19,7 @@ from ..data.imagenet_layouts import is_imagenet
 from ..data.pair_checks import check_caption_list, check_coco, check_shards, is_caption_list
 from ..data.pairs import coco_files, shard_files
 from ..data.sugarcrepe import check_sugarcrepe, is_sugarcrepe
+from ..data.texts import check_text_tables, is_text_tables
 from ..il.clevr_files import clevr_folder, closure_folder
 from ..il.data_checks import check_clevr, check_closure, check_gqa
 from ..il.files import check_shapes, is_shapes
@@ -36,6 +37,7 @@ LAYOUTS: dict[str, tuple[Callable[[Path], object], Callable[..., dict[str, Any]]
     "SugarCrepe (swap_att.json, ...)": (is_sugarcrepe, check_sugarcrepe),
     "COCO captions (annotations/captions_val2017.json, ...)": (coco_files, check_coco),
     "webdataset shards (00000.tar, ...)": (shard_files, check_shards),
+    "labelled texts (train.csv, with text and label)": (is_text_tables, check_text_tables),
     "a list of captions (train.csv, with filepath and title)": (
         is_caption_list,
         check_caption_list,
@@ -46,7 +48,7 @@ LAYOUTS: dict[str, tuple[Callable[[Path], object], Callable[..., dict[str, Any]]
 # %% ../../nbs/cli/checking.ipynb #9c702e0b
 def _others(path: Path, checked: object = None) -> list[str]:
     "The folders in `path` that hold another kind of data set than the one that was `checked`."
-    found, loose = [], (check_caption_list, check_class_folders)
+    found, loose = [], (check_text_tables, check_caption_list, check_class_folders)
     for name, inner in islice(subfolders(path).items(), 100):  # more would be classes
         with suppress(UsageError, OSError):  # a folder that we may not read is not our business
             kinds = (

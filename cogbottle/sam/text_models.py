@@ -170,11 +170,21 @@ class TextClassifier(nn.Module):
 
     def tokenize(self, texts: str | Sequence[str]) -> dict[str, Tensor]:
         "A padded batch on the CPU. In a text, `[SEP]` or `</s>` is only text."
-        options = dict.fromkeys(
-            ("padding", "truncation", "return_attention_mask", "split_special_tokens"), True
+        tokenizer = self.tokenizer
+        encoded = tokenizer(
+            [texts] if isinstance(texts, str) else list(texts),
+            padding=True,
+            truncation=True,
+            split_special_tokens=True,
+            return_attention_mask=True,
+            return_special_tokens_mask=True,
         )
-        batch = self.tokenizer([texts] if isinstance(texts, str) else list(texts), **options)
-        return {name: torch.tensor(rows) for name, rows in batch.items()}
+        batch = {name: torch.tensor(rows) for name, rows in encoded.items()}
+        typed = batch.pop("special_tokens_mask") == 0
+        if None not in (tokenizer.eos_token, tokenizer.unk_token):  # T5 has </s> as a word too
+            ids = batch["input_ids"]
+            ids[typed & (ids == tokenizer.eos_token_id)] = tokenizer.unk_token_id
+        return batch
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor, **others: Tensor) -> Tensor:
         output = self.network(input_ids=input_ids, attention_mask=attention_mask, **others)

@@ -265,7 +265,7 @@ class TextTrainer(Trainer):
 # %% ../../nbs/ch3_sam/ref_text_recipe.ipynb #cef8a0d0
 BANKING77 = {
     **{"model": "google/bert_uncased_L-2_H-128_A-2", "max_length": 20, "bf16": True},
-    **{"limit": 1024, "label_noise": 0.4, "epochs": 16.0, "batch_size": 32},
+    **{"limit": 768, "label_noise": 0.4, "epochs": 16.0, "batch_size": 32},
     **{"lr": 1e-3, "lr_head": 1e-2},
 }
 

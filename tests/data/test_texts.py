@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cogbottle.cli.checking import check_data
 from cogbottle.data.texts import Request, read_texts
 from cogbottle.lab.errors import UsageError
 
@@ -145,6 +146,14 @@ def test_unknown_columns_and_splits_are_shown(tmp_path):
         pairs(write(tmp_path / "a.csv", ROWS, ("v1", "v2")))
     with pytest.raises(UsageError, match="line 2 of a.csv: the split is 'fold 1'"):
         pairs(write(tmp_path / "a.csv", [("x", "a", "fold 1")], ("text", "label", "split")))
+
+
+def test_data_check_counts_the_splits_and_gives_the_problem(tmp_path):
+    found = check_data(write(tmp_path / "train.csv", ROWS))
+    assert (found["kind"], found["examples"], found["problems"]) == ("text-table", 40, [])
+    assert found["splits"]["test"] == {"examples": 4, "classes": 2}
+    (problem,) = check_data(write(tmp_path / "test.csv", [("new", "c")]))["problems"]
+    assert "line 2 of test.csv" in problem
 
 
 def test_banking77(real_data):

@@ -174,6 +174,17 @@ def test_long_texts_are_cut_and_special_tokens_in_them_are_text(text_model, trai
     )
 
 
+def test_t5_reads_only_the_end_marker_that_its_tokenizer_adds(tmp_path):
+    pieces = [(piece, 0.0) for piece in ("<pad>", "</s>", "<unk>", "▁", "a")]
+    transformers.T5Tokenizer(pieces, extra_ids=0).save_pretrained(tmp_path)
+    sizes = {"d_model": 8, "d_kv": 4, "d_ff": 8, "num_layers": 1, "num_heads": 2}
+    config = transformers.T5Config(vocab_size=5, decoder_start_token_id=0, **sizes)
+    transformers.T5Model(config).save_pretrained(tmp_path)
+    model = pretrained_classifier(str(tmp_path), CLASSES, 16)
+    batch = model.tokenize(["a </s> a", "a"])
+    assert (batch["input_ids"] == 1).sum(1).tolist() == [1, 1] and model(**batch).shape == (2, 3)
+
+
 def pickled(folder):
     torch.save(load_file(folder / "model.safetensors"), folder / "pytorch_model.bin")
     (folder / "model.safetensors").unlink()
