@@ -144,6 +144,9 @@ website:
               - nbs/ch3_sam/ref_batches.ipynb
               - nbs/ch3_sam/ref_guards.ipynb
               - nbs/ch3_sam/ref_passes.ipynb
+              - nbs/ch3_sam/ref_groups.ipynb
+              - nbs/ch3_sam/ref_losses.ipynb
+              - nbs/ch3_sam/ref_loop.ipynb
               - nbs/ch3_sam/ref_bookkeeping.ipynb
               - nbs/ch3_sam/ref_logits.ipynb
               - nbs/ch3_sam/ref_trainer.ipynb
@@ -155,14 +158,10 @@ website:
           - section: The fast path for small m
             contents:
               - nbs/ch3_sam/ref_fast.ipynb
-              - nbs/ch3_sam/ref_planning.ipynb
-              - nbs/ch3_sam/ref_waves.ipynb
-              - nbs/ch3_sam/ref_together.ipynb
-              - nbs/ch3_sam/ref_stacks.ipynb
+              - nbs/ch3_sam/ref_interception.ipynb
               - nbs/ch3_sam/ref_layers.ipynb
-              - nbs/ch3_sam/ref_rules.ipynb
-              - nbs/ch3_sam/ref_operations.ipynb
-              - nbs/ch3_sam/ref_side_effects.ipynb
+              - nbs/ch3_sam/ref_gradients.ipynb
+              - nbs/ch3_sam/ref_probe.ipynb
           - section: CIFAR-10 and ImageNet
             contents:
               - nbs/ch3_sam/ref_cifar_recipe.ipynb

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
 from .guards import measuring, trainable
-from .passes import Adaptive
+from .passes import Adaptive, adaptive_scales
 from .step import perturbed
 from .variants import direction
 
@@ -44,7 +44,8 @@ def around_the_climb(
         for chunk_x, chunk_y in zip(x.split(m), y.split(m), strict=True):
             logits = model(chunk_x)
             g = torch.autograd.grad(perturb_loss(logits, chunk_y), weights, materialize_grads=True)
-            with torch.no_grad(), perturbed(weights, direction(list(g), weights, adaptive), rho):
+            d = direction(list(g), adaptive_scales(model, adaptive), adaptive)
+            with torch.no_grad(), perturbed(weights, d, rho):
                 after.append(model(chunk_x))
             before.append(logits.detach())
     return torch.cat(before), torch.cat(after)

@@ -21,6 +21,7 @@ def perturbed(weights: Vector, direction: Vector, rho: float) -> Iterator[None]:
     restore = remember_values(weights)
     try:
         torch._foreach_add_([weight.data for weight in weights], direction, alpha=rho)
+        del direction  # The second pass can reuse its memory.
         torch.clear_autocast_cache()  # Or mixed precision would go on using the old weights.
         yield
     finally:

@@ -53,12 +53,11 @@ def around():
 
 
 @pytest.fixture
-def both_paths(monkeypatch, caplog):
+def both_paths(caplog):
     """Assert that two steps end alike on both paths, and return why "auto" looped, if it did.
 
-    `build()` gives a model, or a model and its loss. Waves hold three chunks, however small.
+    `build()` gives a model, or a model and its loss.
     """
-    monkeypatch.setattr("cogbottle.sam.fast.chunks_in_a_wave", lambda size, chunks: 3)
     caplog.set_level("INFO", "cogbottle.sam")
 
     def outcome(build, batch, options):

@@ -9,8 +9,6 @@ from hypothesis import strategies as st
 from torch import nn
 
 from cogbottle.sam import OBF, sam_backward
-from cogbottle.sam.operations import NeedsLoop
-from cogbottle.sam.planning import Sizes, chunks_in_a_wave
 
 pytestmark = pytest.mark.filterwarnings("error:There is a performance drop")
 every_variant = st.fixed_dictionaries(
@@ -188,12 +186,3 @@ def test_gradients_have_their_weights_layout(caplog):
     sam_backward(model, F.cross_entropy, torch.randn(32, 3, 8, 8), torch.arange(32) % 3, m=1)
     assert caplog.text == ""
     assert all(weight.grad.stride() == weight.stride() for weight in model.parameters())
-
-
-def test_the_plan_keeps_memory_in_bounds_and_knows_when_to_give_up():
-    factored = Sizes(weights=10**6, tensors=50, activations=10**4, written_out=1000, factors=10**4)
-    assert chunks_in_a_wave(factored, 128) == 128
-    written_out = Sizes(weights=10**5, tensors=50, activations=10**4, written_out=10**5, factors=0)
-    assert 1 < chunks_in_a_wave(written_out, 128) <= 3 * (128 * 10**4 + 10**5) / (4 * 10**5)
-    with pytest.raises(NeedsLoop):
-        chunks_in_a_wave(Sizes(10**8, 50, activations=10**6, written_out=10**8, factors=0), 128)
