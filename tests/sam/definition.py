@@ -16,11 +16,12 @@ def error(found, expected):
 
 
 def literal_backward(
-    model, loss_fn, x, y, *, rho, m=None, perturb_loss=None, weight=1.0, bf16=False
+    model, loss_fn, x, y, *, rho, m=None, perturb_loss=None, weight=1.0, bf16=False, one_draw=False
 ):
     """Add the gradient of the whole batch's loss, each example run under its group's weights.
 
-    The losses take logits. Returns the unperturbed loss.
+    The losses take logits. With `one_draw`, dropout draws the whole batch's masks at once, as plain
+    training does. Returns the unperturbed loss.
     """
     weights = {name: w for name, w in model.named_parameters() if w.requires_grad}
     autocast = torch.autocast("cpu", torch.bfloat16, enabled=bf16, cache_enabled=False)
@@ -28,14 +29,15 @@ def literal_backward(
     def logits(weights, rows):
         buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}
         with autocast:
-            output = functional_call(model, weights | buffers, x[rows])
-        output = getattr(output, "logits", output)
+            output = functional_call(model, weights | buffers, x if one_draw else x[rows])
+        output = getattr(output, "logits", output)[rows if one_draw else ...]
         return output.float() if bf16 else output
 
     norms = [layer for layer in model.modules() if getattr(layer, "track_running_stats", False)]
     seen, before, after, m = defaultdict(list), [], [], m or len(y)
+    first_state = torch.get_rng_state()
     for rows in (slice(start, start + m) for start in range(0, len(y), m)):
-        rng_state = torch.get_rng_state()
+        torch.set_rng_state(rng_state := first_state if one_draw else torch.get_rng_state())
         hooks = [n.register_forward_pre_hook(lambda n, x: seen[n].append(*x)) for n in norms]
         before.append(logits(weights, rows))
         for hook in hooks:

@@ -18,6 +18,7 @@ PRINTED = {"rho": 0.05, "m": 2}
 WORDS = torch.randint(13, (16, 6), generator=torch.Generator().manual_seed(0))
 LENGTHS = torch.tensor([6, 2, 6, 5, 2, 3, 2, 2, 4, 6, 3, 2, 6, 6, 5, 2])
 LABELS = WORDS.masked_fill(torch.arange(6) >= LENGTHS[:, None], -100)
+LABELS[:, 0] = -100  # Never predicted, though Trainer would count it for GPT-2.
 CLASSES = torch.tensor([0, 0, 1, 0, 2, 2, 1, 2, 0, 1, 0, 0, 2, 1, 0, 0])
 
 

@@ -49,7 +49,7 @@ def fit(page, tmp_path):
 
 
 @pytest.mark.parametrize("resume", [False, True])
-@pytest.mark.parametrize(("k", "m"), [(1, None), (2, None)])
+@pytest.mark.parametrize(("k", "m"), [(1, None), (2, None), (2, 4)])
 def test_manual_accumulates_clips_schedules_and_resumes(fit, k, m, resume):
     assert_close(fit("Manual", resume=resume, options={"k": k, "m": m}), by_definition(k=k, m=m))
 
@@ -59,7 +59,7 @@ def test_automatic_clips_schedules_and_resumes(fit, resume):
     assert_close(fit("Automatic", resume=resume, gradient_clip_val=0.3), by_definition(clip=0.3))
 
 
-@pytest.mark.parametrize(("form", "m"), [("Manual", None), ("Automatic", None)])
+@pytest.mark.parametrize(("form", "m"), [("Manual", None), ("Manual", 4), ("Automatic", None)])
 def test_in_bfloat16(fit, form, m):
     clip = {"gradient_clip_val": 0.5} if form == "Automatic" else {}
 
@@ -82,7 +82,7 @@ def test_a_module_can_pass_itself_as_the_model(page, fit):
             self.optimizers().zero_grad()
             self.lr_schedulers().step()
 
-    assert_close(fit(Itself), by_definition())
+    assert_close(fit(Itself, options={"m": 2}), by_definition(m=2))
 
 
 def half_precision():
