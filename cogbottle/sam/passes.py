@@ -156,9 +156,10 @@ class Passes:
 
     @contextmanager
     def again(self) -> Iterator[None]:
-        "A block for the second forward pass: the same noise, and no lasting effect on buffers."
+        "A block for the second pass: the first one's noise and buffers, and no lasting effect."
         with ExitStack() as undo:
             undo.callback(remember_buffers(self.model))
+            self.reset_buffers()
             if self.same_noise:
                 self.rewind_noise()
             yield

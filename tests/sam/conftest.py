@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from cogbottle.sam import sam_backward
+from tests.sam.literal import assert_near, found_gradient, literal_gradient
 
 
 @pytest.fixture(autouse=True)
@@ -68,8 +69,8 @@ def both_paths(caplog):
         x, y = deepcopy(batch)
         losses = [sam_backward(model, loss_fn, x, y, **options) for _ in range(2)]
         grads = {name: weight.grad for name, weight in model.named_parameters()}
-        dice = torch.rand(()), random.random(), np.random.rand()
-        return losses, grads, model.state_dict(), dice, x
+        rng_draws = torch.rand(()), random.random(), np.random.rand()
+        return losses, grads, model.state_dict(), rng_draws, x
 
     def compare(build, batch, **options):
         caplog.clear()
@@ -79,6 +80,29 @@ def both_paths(caplog):
         return caplog.text
 
     return compare
+
+
+@pytest.fixture
+def is_sam(caplog):
+    """Assert that both paths give the definition, and return why "auto" looped, if it did.
+
+    `given` is the loss, `x` and `y` for `sam_backward`, where they differ from the definition's.
+    """
+    caplog.set_level("INFO", "cogbottle.sam")
+
+    def check(model, loss_fn, x, y, given=None, within=1e-9, paths=("loop", "auto"), **options):
+        options = {"rho": 0.4, "m": 3} | options
+        loss, expected = literal_gradient(model, loss_fn, x, y, **options)
+        options = {k: v for k, v in options.items() if k not in ("read", "batch_noise")}
+        for path in paths:
+            caplog.clear()
+            model.zero_grad()
+            found = sam_backward(model, *given or (loss_fn, x, y), path=path, **options)
+            assert_near(found_gradient(model), expected, within)
+            assert_near(found, loss, within)
+        return caplog.text
+
+    return check
 
 
 @pytest.fixture

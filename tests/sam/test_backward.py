@@ -11,32 +11,14 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
-from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from torch.testing import assert_close
 
 from cogbottle.sam import OBF, sam_backward
+from tests.sam.literal import literal_gradient
 
 
 def flat_grad(model):
     return torch.cat([weight.grad.flatten() for weight in model.parameters()])
-
-
-def gradient_at(model, w, loss_fn, x, y):
-    twin = deepcopy(model)
-    vector_to_parameters(w, twin.parameters())
-    return parameters_to_vector(torch.autograd.grad(loss_fn(twin(x), y), list(twin.parameters())))
-
-
-def by_the_equations(model, x, y, rho, m, perturb_loss, gsam_alpha, gsam_normalized, adaptive):
-    w, total = parameters_to_vector(model.parameters()).detach(), 0
-    for chunk in zip(x.split(m), y.split(m), strict=True):
-        g = gradient_at(model, w, perturb_loss or F.cross_entropy, *chunk)
-        d = F.normalize(g * w.abs() if adaptive in ("before", "both", True) else g, dim=0)
-        d = d * w.abs() if adaptive in ("after", "both", True) else d
-        h = gradient_at(model, w + rho * d, F.cross_entropy, *chunk)
-        v = d if gsam_normalized else g
-        total += (h - gsam_alpha * (v - (v @ h) / (h @ h) * h)) * len(chunk[1]) / len(y)
-    return total
 
 
 @pytest.mark.parametrize("path", ["auto", "loop"])
@@ -65,16 +47,16 @@ every_variant = st.fixed_dictionaries(
         "perturb_loss": st.sampled_from([None, OBF(), OBF(0.3, 0.1, "sigmoid")]),
         "gsam_alpha": st.sampled_from([0.0, 0.4]),
         "gsam_normalized": st.booleans(),
-        "adaptive": st.sampled_from([None, False, True, "before", "after", "both"]),
+        "adaptive": st.sampled_from([None, False, True, "before", "after", "both", "kwon"]),
     }
 )
 
 
-@given(options=every_variant, size=st.integers(1, 9))
-def test_every_variant_follows_the_equations_whether_or_not_m_divides(network, options, size):
+@given(options=every_variant, size=st.integers(1, 9), path=st.sampled_from(["auto", "loop"]))
+def test_every_variant_follows_the_equations_whether_or_not_m_divides(network, options, size, path):
     model, x, y = network(), torch.randn(size, 5).double(), torch.randint(3, (size,))
-    expected = by_the_equations(model, x, y, **options)
-    loss = sam_backward(model, F.cross_entropy, x, y, **options)
+    _, expected = literal_gradient(model, F.cross_entropy, x, y, **options)
+    loss = sam_backward(model, F.cross_entropy, x, y, path=path, **options)
     assert_close(flat_grad(model), expected, rtol=0, atol=1e-11)
     assert_close(loss, F.cross_entropy(model(x), y), rtol=0, atol=1e-12)
     assert not loss.requires_grad
@@ -94,6 +76,27 @@ def test_weights_come_back_bit_for_bit(network, options, dtype):
     assert flat_grad(model).isfinite().all()
 
 
+@pytest.mark.parametrize("path", ["auto", "loop"])
+@pytest.mark.parametrize("m", [4, 10])
+def test_kwons_asam_is_their_formula_and_moves_a_weight_at_zero(network, batch, m, path):
+    """epsilon = rho T^2 g / |T g|, where T is |w| + 0.01 for a weight and 1 for a bias."""
+    model, expected = network(nn.LayerNorm(8)), 0
+    nn.init.zeros_(model[-1].weight)
+    for x, y in zip(batch[0].split(m), batch[1].split(m), strict=True):
+        twin = deepcopy(model)
+        F.cross_entropy(twin(x), y).backward()
+        t = {w: w.abs() + 0.01 if "weight" in n else 1 for n, w in twin.named_parameters()}
+        length = torch.cat([(t[w] * w.grad).flatten() for w in t]).norm()
+        for w in t:
+            w.data += 0.5 * t[w] ** 2 * w.grad / length
+        twin.zero_grad()
+        F.cross_entropy(twin(x), y).backward()
+        expected += flat_grad(twin) * len(y) / 10
+    sam_backward(model, F.cross_entropy, *batch, rho=0.5, m=m, adaptive="kwon", path=path)
+    assert_close(flat_grad(model), expected, rtol=0, atol=1e-12)
+    assert model[0].weight.grad.any()
+
+
 def test_a_radius_of_zero_is_plain_backward(network, batch):
     model, plain = network(), network()
     sam_backward(model, F.cross_entropy, *batch, rho=0.0, m=3)
@@ -102,19 +105,19 @@ def test_a_radius_of_zero_is_plain_backward(network, batch):
 
 
 @pytest.mark.parametrize("gsam_alpha", [0.0, 0.4])
-def test_accumulation_equals_chunks_and_earlier_gradients_steer_nothing(network, batch, gsam_alpha):
+def test_accumulation_equals_groups_and_earlier_gradients_steer_nothing(network, batch, gsam_alpha):
     (x, y), whole, pieces = batch, network(), network()
     options = {"rho": 0.5, "gsam_alpha": gsam_alpha}
     sam_backward(whole, F.cross_entropy, x, y, m=5, **options)
-    for chunk in zip(x.split(5), y.split(5), strict=True):
-        loss = sam_backward(pieces, F.cross_entropy, *chunk, loss_weight=0.5, **options)
+    for group in zip(x.split(5), y.split(5), strict=True):
+        loss = sam_backward(pieces, F.cross_entropy, *group, loss_weight=0.5, **options)
     assert_close(flat_grad(pieces), flat_grad(whole))
     assert_close(loss, F.cross_entropy(pieces(x[5:]), y[5:]))
 
 
 def test_clipping_afterwards_sees_the_sam_gradient(network, batch):
     model = network()
-    expected = by_the_equations(model, *batch, 0.5, 10, None, 0.0, False, None)
+    _, expected = literal_gradient(model, F.cross_entropy, *batch, rho=0.5)
     sam_backward(model, F.cross_entropy, *batch, rho=0.5)
     assert_close(nn.utils.clip_grad_norm_(model.parameters(), 0.01), expected.norm())
 

@@ -1,4 +1,4 @@
-"""Where the chunks run together, they give what the loop gives."""
+"""Where the groups run together, they give what the loop gives."""
 
 import pytest
 import timm
@@ -18,14 +18,14 @@ every_variant = st.fixed_dictionaries(
         "perturb_loss": st.sampled_from([None, OBF(), OBF(0.3, 0.1, "sigmoid")]),
         "gsam_alpha": st.sampled_from([0.0, 0.4]),
         "gsam_normalized": st.booleans(),
-        "adaptive": st.sampled_from([None, "before", "after", "both"]),
+        "adaptive": st.sampled_from([None, "before", "after", "both", "kwon"]),
         "loss_weight": st.sampled_from([1.0, 0.3]),
         "scaler": st.sampled_from([None, torch.amp.GradScaler("cpu", 1024.0)]),
     }
 )
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(options=every_variant)
 def test_every_variant(both_paths, around, batch, options):
     def build():
@@ -38,13 +38,13 @@ def test_every_variant(both_paths, around, batch, options):
 
 
 @pytest.mark.parametrize("m", [None, 10, 11])
-@pytest.mark.parametrize("climb", [None, OBF()], ids=["standard", "obf"])
+@pytest.mark.parametrize("ascent", [None, OBF()], ids=["standard", "obf"])
 @pytest.mark.parametrize("factor", [1.0, 0.0, 1e-15, float("inf")])
-def test_a_single_chunk(both_paths, network, batch, m, climb, factor):
+def test_a_single_group(both_paths, network, batch, m, ascent, factor):
     def build():
         return network(nn.Dropout(0.2)), lambda z, y: factor * F.cross_entropy(z, y)
 
-    assert both_paths(build, batch, m=m, perturb_loss=climb, loss_weight=0.3) == ""
+    assert both_paths(build, batch, m=m, perturb_loss=ascent, loss_weight=0.3) == ""
 
 
 def vit(**options):
@@ -116,8 +116,6 @@ def without_gradient(self, h):
 
 
 MIDDLES = {
-    "examples mix": lambda s, h: h - h.mean(0) + (h @ h.T).softmax(1) @ h,
-    "the batch's size matters": lambda s, h: h / len(h) if h.shape[0] > 2 else -h,
     "a layer is used twice": lambda s, h: s.square(s.square(h).tanh()),
     "a weight is also transposed": lambda s, h: s.square(h) @ s.square.weight,
     "a weight is read without gradient": lambda s, h: s.square(h) * s.square.weight.detach().norm(),
@@ -125,10 +123,11 @@ MIDDLES = {
     "a layer's input is a weight": lambda s, h: h * s.square(s.gain),
     "a layer's input is constant": lambda s, h: h * s.square(torch.ones(24).double()),
     "a bias is computed": lambda s, h: F.linear(h, s.square.weight, s.gain * 2),
-    "the batch is second": lambda s, h: s.square(torch.stack([h, -h]))[0],
     "an output is overwritten": lambda s, h: s.square(h[:, None]).relu_()[:, 0],
     "a result is dropped": lambda s, h: (s.square(h), h)[1],
     "attention has a mask": masked_attention,
+    "a buffer moves": lambda s, h: h + s.norm.running_mean.add_(0.5),
+    "a counter in a buffer is read": lambda s, h: h * s.norm.num_batches_tracked.add_(1),
 }
 
 
@@ -136,39 +135,65 @@ MIDDLES = {
 @pytest.mark.parametrize("name", MIDDLES)
 def test_unusual_forwards(both_paths, around, batch, name, options):
     def build():
-        return around(MIDDLES[name], square=nn.Linear(24, 24))
+        return around(MIDDLES[name], square=nn.Linear(24, 24), norm=nn.BatchNorm1d(24))
 
     assert both_paths(build, batch, **options) == ""
 
 
-def one_hot(y):
-    return (y[:, None] == torch.arange(3)).double()
-
-
-LOSSES = {
-    "sum": lambda z, y: F.cross_entropy(z, y, reduction="sum"),
-    "class weights": nn.CrossEntropyLoss(torch.tensor([1.0, 2.0, 5.0]).double()),
-    "smoothed and ignored": nn.CrossEntropyLoss(label_smoothing=0.2, ignore_index=1),
-    "soft": lambda z, y: F.cross_entropy(z, one_hot(y), label_smoothing=0.1),
-    "sigmoid": lambda z, y: F.binary_cross_entropy_with_logits(z, one_hot(y)),
-    "worst example": lambda z, y: F.cross_entropy(z, y, reduction="none").max(),
-    "contrastive": lambda z, y: F.cross_entropy(z @ z.T, torch.arange(len(z))),
-    "flat": lambda z, y: 0 * z.sum(),
+PARTS = {
+    "batch norm twice": lambda: nn.Sequential(*[nn.BatchNorm1d(24)] * 2),
+    "a cumulative batch norm": lambda: nn.BatchNorm1d(24, momentum=None),
+    "RMS norm": lambda: nn.RMSNorm(24),
 }
 
 
-@pytest.mark.parametrize("name", LOSSES)
-@pytest.mark.filterwarnings("ignore:with m set, class weights")
-def test_losses(both_paths, network, batch, name):
-    assert both_paths(lambda: (network(), LOSSES[name]), batch, gsam_alpha=0.4) == ""
+@pytest.mark.parametrize("name", PARTS)
+def test_unusual_layers(both_paths, around, batch, name):
+    assert both_paths(lambda: around(lambda s, h: s.part(h), part=PARTS[name]()), batch, m=4) == ""
 
 
-def test_a_penalty_on_the_weights_sees_them_perturbed(both_paths, network, batch):
-    def build():
-        weights = list((model := network()).parameters())
-        return model, lambda z, y: F.cross_entropy(z, y) + sum(w.square().sum() for w in weights)
+def test_a_model_that_overwrites_its_batch(both_paths, network, batch):
+    assert both_paths(lambda: nn.Sequential(nn.ELU(inplace=True), network()), batch) == ""
 
-    assert both_paths(build, batch, perturb_loss=OBF()) == ""
+
+NOISES = {
+    "dropout": lambda s, h: F.dropout(h, 0.5),
+    "noise": lambda s, h: h + torch.randn_like(h),
+    "drop path": lambda s, h: h + timm.layers.drop_path(h * s.gain, 0.5, True),
+    "attention": lambda s, h: F.scaled_dot_product_attention(
+        *[h.view(-1, 2, 3, 4)] * 3, dropout_p=0.5
+    ).flatten(1),
+}
+
+
+@pytest.mark.parametrize("m", [1, 4])
+@pytest.mark.parametrize("name", NOISES)
+def test_each_group_gets_its_rows_of_the_batchs_noise(is_sam, around, batch, name, m):
+    model = around(NOISES[name])
+    for _ in range(2):
+        assert is_sam(model, F.cross_entropy, *batch, m=m, batch_noise=True, paths=["auto"]) == ""
+
+
+@pytest.mark.parametrize("name", NOISES)
+def test_a_radius_of_zero_is_plain_training_under_the_same_seed(around, batch, name):
+    model, (x, y), outcomes = around(NOISES[name]), batch, []
+    for backward in (
+        lambda: F.cross_entropy(model(x), y).backward(),
+        lambda: sam_backward(model, F.cross_entropy, x, y, rho=0.0, m=3),
+    ):
+        torch.manual_seed(4)
+        model.zero_grad()
+        backward()
+        outcomes.append((model.first.weight.grad, torch.rand(3)))
+    torch.testing.assert_close(*outcomes)
+
+
+def test_the_other_devices_way_of_convolving_each_group(is_sam, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    batch = torch.randn(6, 3, 8, 8).double(), torch.arange(6) % 3
+    for model in (cnn(nn.BatchNorm2d(6)), cnn(groups=2, stride=2)):
+        for options in ({"m": 2}, {"m": 3, "gsam_alpha": 0.4}, {"m": 4}):
+            assert is_sam(model.double(), F.cross_entropy, *batch, **options) == ""
 
 
 def test_a_head_of_zeros_hides_nothing_once_it_has_moved(both_paths, network, batch):

@@ -1,8 +1,6 @@
-"""The faults that other SAM libraries have, where `m` is set and the chunks may run together."""
+"""The faults that other SAM libraries have, where `m` is set and the groups may run together."""
 
-import warnings
 from copy import deepcopy
-from functools import partial
 
 import pytest
 import torch
@@ -12,12 +10,12 @@ from torch.testing import assert_close
 
 from cogbottle.sam import OBF, sam_backward
 
-both_climbs = pytest.mark.parametrize("climb", [None, OBF()], ids=["standard", "obf"])
+both_losses = pytest.mark.parametrize("ascent", [None, OBF()], ids=["standard", "obf"])
 
 
 @pytest.fixture(autouse=True)
 def log(both_paths, caplog):
-    """Empty for as long as the chunks run together, which `both_paths` lets the smallest do."""
+    """Empty for as long as the groups run together, which `both_paths` lets the smallest do."""
     return caplog
 
 
@@ -35,19 +33,22 @@ def assert_same(a, b):
     assert_close(a, b, rtol=0, atol=0)
 
 
-def test_batch_norm_sees_each_chunk_once_and_unperturbed(network, batch, log):
-    model, plain = network(nn.BatchNorm1d(8)), network(nn.BatchNorm1d(8))
-    step(model, *batch)
-    for chunk in batch[0].split(4):
-        plain(chunk)
+@pytest.mark.parametrize("path", ["auto", "loop"])
+@pytest.mark.parametrize("momentum", [0.1, None])
+def test_batch_norm_normalises_each_group_and_moves_once(
+    is_sam, network, batch, momentum, path, log
+):
+    model, plain = (network(nn.BatchNorm1d(8, momentum=momentum)) for _ in range(2))
+    for _ in range(2):
+        assert is_sam(model, F.cross_entropy, *batch, m=4, paths=[path]) == ""
+        plain(batch[0])
     assert_close(model.state_dict(), plain.state_dict(), rtol=0, atol=1e-14)
-    assert log.text == ""
 
 
 @pytest.mark.parametrize("m", [1, 3, 9])
 def test_batch_norm_on_a_lone_example_is_explained_and_moves_no_weight(network, batch, m):
     model = network(nn.BatchNorm1d(8))
-    with pytest.raises(ValueError, match="batch norm cannot train on a chunk of one example"):
+    with pytest.raises(ValueError, match="batch norm cannot train on a group of one example"):
         step(model, *batch, m=m)
     assert_same([*model.parameters()], [*network(nn.BatchNorm1d(8)).parameters()])
 
@@ -70,17 +71,17 @@ def test_the_examples_left_over_count_as_much_as_the_others(network, batch, m, l
     assert log.text == ""
 
 
-@both_climbs
+@both_losses
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_one_autocast_block_sees_the_perturbation(network, batch, dtype, climb):
+def test_one_autocast_block_sees_the_perturbation(network, batch, dtype, ascent):
     model, x, y = network().float(), batch[0].float(), batch[1]
-    exact, plain = (step(model, x, y, rho=rho, perturb_loss=climb)[0] for rho in (0.5, 0.0))
+    exact, plain = (step(model, x, y, rho=rho, perturb_loss=ascent)[0] for rho in (0.5, 0.0))
     with torch.autocast("cpu", dtype):
         before = model(x)
-        auto, loop = (step(model, x, y, perturb_loss=climb, path=p) for p in ("auto", "loop"))
+        auto, loop = (step(model, x, y, perturb_loss=ascent, path=p) for p in ("auto", "loop"))
         assert_same(model(x), before)
-    assert_close(auto, loop)
-    assert (auto[0] - exact).norm() < 0.1 * (plain - exact).norm()
+    for found in (auto, loop):
+        assert (found[0] - exact).norm() < 0.1 * (plain - exact).norm()
 
 
 @pytest.mark.parametrize("half", [False, True])
@@ -114,7 +115,7 @@ def test_one_bad_example_shows_in_the_gradient_and_spoils_no_later_step(network,
 
 
 @pytest.mark.parametrize("options", [{}, {"gsam_alpha": 0.4}, {"adaptive": True}], ids=str)
-def test_a_chunk_without_a_gradient_adds_nothing(network, batch, options, log):
+def test_a_group_without_a_gradient_adds_nothing(network, batch, options, log):
     def loss_fn(z, y):
         return (F.cross_entropy(z, y[0], reduction="none") * y[1]).mean()
 
@@ -149,19 +150,18 @@ def test_frozen_and_unused_weights_get_no_gradient_even_after_thawing(network, b
 
 @pytest.mark.parametrize("gsam_alpha", [0.0, 0.4])
 @pytest.mark.parametrize("reached_by", ["first", "second"])
-def test_a_weight_that_only_one_pass_reaches(network, batch, reached_by, gsam_alpha, log):
+def test_a_weight_that_only_one_pass_reaches(network, batch, reached_by, gsam_alpha):
     def run(path):
         model = network()
         model.extra = nn.Parameter(torch.tensor([0.5, 1.0, 2.0]).double())
         losses = [F.cross_entropy, lambda z, y: F.cross_entropy(z * model.extra, y)]
-        climb, loss_fn = losses[::-1] if reached_by == "first" else losses
-        options = {"perturb_loss": climb, "gsam_alpha": gsam_alpha, "path": path}
+        ascent, loss_fn = losses[::-1] if reached_by == "first" else losses
+        options = {"perturb_loss": ascent, "gsam_alpha": gsam_alpha, "path": path}
         return step(model, *batch, loss_fn, **options)
 
     found = run("auto")
     assert_close(found, run("loop"))
     assert (found[0] is None) == (reached_by == "first" and not gsam_alpha)
-    assert log.text == ""
 
 
 @pytest.mark.parametrize("sparse", [False, True])
@@ -173,10 +173,10 @@ def test_an_embeddings_gradient_keeps_its_layout(sparse):
     assert_close(found, step(model, x, y, m=2, path="loop"))
 
 
-@both_climbs
-def test_soft_labels(network, batch, climb, log):
+@both_losses
+def test_soft_labels(network, batch, ascent, log):
     x, soft = batch[0], torch.rand(10, 3).double().softmax(1)
-    auto, loop = (step(network(), x, soft, perturb_loss=climb, path=p) for p in ("auto", "loop"))
+    auto, loop = (step(network(), x, soft, perturb_loss=ascent, path=p) for p in ("auto", "loop"))
     assert_close(auto, loop)
     assert log.text == ""
 
@@ -197,14 +197,14 @@ def test_inputs_and_labels_in_tuples_or_dicts(network, batch, pack, log):
     assert log.text == ""
 
 
-def test_an_interrupt_in_the_last_second_pass_leaves_no_trace(network, batch, log):
+def test_an_interrupt_in_the_second_pass_leaves_no_trace(network, batch, log):
     model, calls = network(nn.BatchNorm1d(8)), []
     earlier, state = step(model, *batch), deepcopy(model.state_dict())
     assert log.text == ""
 
     def loss_fn(z, y):
         calls.append(len(y))
-        if calls.count(2) == 2:  # Only the last chunk has two examples.
+        if len(calls) == 2:
             raise KeyboardInterrupt
         return F.cross_entropy(z, y)
 
@@ -215,7 +215,7 @@ def test_an_interrupt_in_the_last_second_pass_leaves_no_trace(network, batch, lo
     assert log.text == ""
 
 
-def test_training_resumes_exactly_in_a_model_that_has_no_plan_yet(network, batch, log):
+def test_training_resumes_exactly_in_a_model_that_was_never_probed(network, batch, log):
     def parts():
         model = network(nn.BatchNorm1d(8))
         optimizer = torch.optim.Adadelta(model.parameters())
@@ -236,44 +236,7 @@ def test_training_resumes_exactly_in_a_model_that_has_no_plan_yet(network, batch
     assert log.text == ""
 
 
-CLASS_WEIGHTS = torch.tensor([1.0, 2.0, 9.0])
-
-
-@pytest.mark.parametrize(
-    ("loss_fn", "words"),
-    [
-        (nn.CrossEntropyLoss(reduction="sum"), "number of chunks"),
-        (partial(F.cross_entropy, reduction="sum"), "number of chunks"),
-        (nn.CrossEntropyLoss(CLASS_WEIGHTS), "class weights"),
-        (partial(F.cross_entropy, weight=CLASS_WEIGHTS), "class weights"),
-    ],
-)
-def test_a_loss_that_is_no_plain_mean_warns_only_with_m(loss_fn, words):
-    model, x, y = nn.Linear(5, 3), torch.randn(8, 5), torch.arange(8) % 3
-    with pytest.warns(UserWarning, match=words):
-        step(model, x, y, loss_fn)
-    with warnings.catch_warnings(action="error"):
-        step(model, x, y, loss_fn, m=None)
-
-
-def test_the_advised_loss_keeps_class_weights_and_ignored_labels_at_m_1():
-    def loss_fn(logits, y):
-        return F.cross_entropy(logits, y, CLASS_WEIGHTS, reduction="none").mean()
-
-    model, x, y = nn.Linear(5, 3), torch.randn(4, 5), torch.tensor([0, 1, -100, 2])
-    whole = loss_fn(model(x), y)
-    expected = torch.autograd.grad(whole, list(model.parameters()))
-    assert_close(sam_backward(model, loss_fn, x, y, rho=0.0, m=1), whole.detach())
-    assert_close(grads(model), list(expected))
-
-
-def test_dropout_is_named_as_the_reason_for_the_loop(log):
-    model = nn.Sequential(nn.Linear(5, 3), nn.Dropout(0.5))
-    step(model, torch.randn(8, 5), torch.arange(8) % 3)
-    assert "as dropout does" in log.text
-
-
-def test_an_error_on_a_chunk_says_that_it_was_a_chunk():
+def test_an_error_on_a_group_says_that_it_was_a_group():
     def squeezing(logits, y):
         return F.cross_entropy(logits, y.squeeze())
 

@@ -27,13 +27,11 @@ def assert_same(a, b):
     assert_close(a, b, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("m", [None, 4])
 @pytest.mark.parametrize("momentum", [0.1, None])
-def test_batch_norm_moves_only_in_first_passes(network, batch, m, momentum):
+def test_batch_norm_moves_only_in_the_first_pass(network, batch, momentum):
     model, plain = (network(nn.BatchNorm1d(8, momentum=momentum)) for _ in range(2))
-    sam_grads(model, *batch, m=m)
-    for chunk in batch[0].split(m or 10):
-        plain(chunk)
+    sam_grads(model, *batch)
+    plain(batch[0])
     assert_close(model.state_dict(), plain.state_dict(), rtol=0, atol=1e-14)
 
 
@@ -48,7 +46,7 @@ def test_a_buffer_that_the_model_replaces_moves_once(network, batch):
 @pytest.mark.parametrize("m", [1, 3])
 def test_batch_norm_on_one_example_is_explained(network, batch, m):
     model = network(nn.BatchNorm1d(8))
-    with pytest.raises(ValueError, match="batch norm cannot train on a chunk of one example"):
+    with pytest.raises(ValueError, match="batch norm cannot train on a group of one example"):
         sam_grads(model, *batch, m=m)
     assert grads(model) == [None] * 6
     assert all(grad.isfinite().all() for grad in sam_grads(model.eval(), *batch, m=m))
@@ -57,14 +55,15 @@ def test_batch_norm_on_one_example_is_explained(network, batch, m):
 def test_batch_norm_over_pixels_works_at_m_one():
     model = nn.Sequential(nn.Conv2d(1, 3, 2), nn.BatchNorm2d(3), nn.Flatten())
     sam_grads(model, torch.randn(4, 1, 3, 3), torch.arange(4), m=1)
-    assert model[1].num_batches_tracked == 4
+    assert model[1].num_batches_tracked == 1
 
 
 @pytest.mark.parametrize("same_noise", [True, False])
 def test_dropout_is_shared_by_the_passes_only_when_asked(network, batch, same_noise):
     model, masks = network(nn.Dropout()), []
     model[1].register_forward_hook(lambda _, __, output: masks.append(output == 0))
-    sam_grads(model, *batch, m=5, same_noise=same_noise)
+    sam_grads(model, *batch, m=5, same_noise=same_noise, path="loop")
+    masks = masks[-4:]
     assert torch.equal(masks[0], masks[1]) == torch.equal(masks[2], masks[3]) == same_noise
     assert not torch.equal(masks[0], masks[2])
 
@@ -137,21 +136,18 @@ def test_a_zero_gradient_stays_zero(network, batch, options):
 
 
 @pytest.mark.parametrize("error", [RuntimeError, KeyboardInterrupt])
-@pytest.mark.parametrize("failing_call", [2, 4])
-def test_an_exception_in_a_second_pass_changes_no_weight_or_gradient(
-    network, batch, error, failing_call
-):
-    model, calls = network(), []
+@pytest.mark.parametrize("m", [None, 5])
+def test_an_exception_in_a_second_pass_changes_no_weight_or_gradient(network, batch, error, m):
+    model = network()
     earlier = sam_grads(model, *batch)
 
     def loss_fn(z, y):
-        calls.append(z)
-        if len(calls) == failing_call:
+        if not torch.equal(model[0].weight, network()[0].weight):
             raise error
         return F.cross_entropy(z, y)
 
     with pytest.raises(error):
-        sam_backward(model, loss_fn, *batch, rho=0.5, m=5)
+        sam_backward(model, loss_fn, *batch, rho=0.5, m=m, path="loop")
     assert_same(model.state_dict(), network().state_dict())
     assert_same(grads(model), earlier)
 

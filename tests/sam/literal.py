@@ -1,0 +1,95 @@
+"""Every variant of SAM's gradient as it is defined, with a copy of the weights for each group."""
+
+import torch
+from torch.func import functional_call
+
+from tests.sam.definition import flat
+
+
+def take(tree, rows):
+    """Dicts and tuples hold several parts of the batch. Anything else holds the examples."""
+    if isinstance(tree, dict):
+        return {name: take(part, rows) for name, part in tree.items()}
+    return tuple(take(part, rows) for part in tree) if isinstance(tree, tuple) else tree[rows]
+
+
+def join(parts):
+    if isinstance(parts[0], dict):
+        return {name: join([part[name] for part in parts]) for name in parts[0]}
+    if isinstance(parts[0], tuple):
+        return tuple(join(each) for each in zip(*parts, strict=True))
+    return torch.cat(parts)
+
+
+def literal_gradient(
+    model,
+    loss_fn,
+    x,
+    y,
+    *,
+    rho,
+    m=None,
+    perturb_loss=None,
+    gsam_alpha=0.0,
+    gsam_normalized=False,
+    adaptive=None,
+    read=lambda output: output,
+    batch_noise=False,
+):
+    """The unperturbed loss, and SAM's gradient as one vector. Changes nothing in the model.
+
+    The losses take `read(output)`, which has the examples first. With `batch_noise`, each group
+    gets its rows of the dropout masks that the whole batch would draw now.
+    """
+    named = {name: w for name, w in model.named_parameters() if w.requires_grad}
+    w, size, rng_state = flat(named.values()), len(y), torch.get_rng_state()
+    groups = [slice(start, start + (m or size)) for start in range(0, size, m or size)]
+    perturb_loss = perturb_loss or loss_fn
+
+    def outputs(vector, rows):
+        parts = zip(named.items(), vector.split([w.numel() for w in named.values()]), strict=True)
+        state = {name: part.view_as(weight) for (name, weight), part in parts}
+        state |= {name: buffer.clone() for name, buffer in model.named_buffers()}
+        given = x if batch_noise else take(x, rows)
+        call = ((), given) if isinstance(given, dict) else (given,)
+        with torch.random.fork_rng(devices=[]):
+            torch.set_rng_state(rng_state)
+            output = read(functional_call(model, state, *call))
+        return take(output, rows) if batch_noise else output
+
+    def gradients(loss_fn, vectors, groups, y):
+        vectors = [vector.detach().requires_grad_() for vector in vectors]
+        loss = loss_fn(join([outputs(*each) for each in zip(vectors, groups, strict=True)]), y)
+        if not loss.requires_grad or loss.isnan():  # A group with no counted label.
+            return loss, [torch.zeros_like(w) for _ in vectors]
+        return loss.detach(), torch.autograd.grad(loss, vectors, materialize_grads=True)
+
+    def unit(vector):
+        return vector / vector.norm() if vector.any() else vector
+
+    scale = w.abs()
+    if adaptive == "kwon":
+        scale = flat(v.abs() + 0.01 if "weight" in n else v * 0 + 1 for n, v in named.items())
+    directions = []
+    for rows in groups:
+        _, [g] = gradients(perturb_loss, [w], [rows], take(y, rows))
+        d = unit(g * scale if adaptive in ("before", "both", "kwon", True) else g)
+        directions.append(d * scale if adaptive in ("after", "both", "kwon", True) else d)
+    _, h = gradients(loss_fn, [w + rho * d for d in directions], groups, y)
+    if gsam_alpha:
+        v = gradients(perturb_loss, [w] * len(groups), groups, y)[1]
+        if gsam_normalized:
+            v = [d * len(y[rows]) / size for d, rows in zip(directions, groups, strict=True)]
+        h = [h - gsam_alpha * (v - v @ unit(h) * unit(h)) for h, v in zip(h, v, strict=True)]
+    with torch.no_grad():
+        return loss_fn(join([outputs(w, rows) for rows in groups]), y), sum(h)
+
+
+def found_gradient(model):
+    trained = [weight for weight in model.parameters() if weight.requires_grad]
+    return flat(torch.zeros_like(w) if w.grad is None else w.grad for w in trained)
+
+
+def assert_near(found, expected, within=1e-9):
+    error, size = float((found - expected).detach().norm()), float(expected.detach().norm())
+    assert error <= within * size + 1e-13, f"off by {error:.2g} in {size:.2g}"
