@@ -149,6 +149,7 @@ website:
               - nbs/ch3_sam/ref_loop.ipynb
               - nbs/ch3_sam/ref_bookkeeping.ipynb
               - nbs/ch3_sam/ref_logits.ipynb
+              - nbs/ch3_sam/ref_joining.ipynb
               - nbs/ch3_sam/ref_trainer.ipynb
               - nbs/ch3_sam/ref_digits.ipynb
               - nbs/ch3_sam/ref_recipe.ipynb

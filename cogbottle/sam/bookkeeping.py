@@ -35,7 +35,7 @@ def entries(grad: Tensor) -> Tensor:
 
 
 def _checksum(grad: Tensor) -> Tensor:
-    return torch.linalg.vector_norm(entries(grad.detach())).nan_to_num()
+    return torch.nan_to_num(torch.linalg.vector_norm(entries(grad.detach())))
 
 
 class GradientLog:

@@ -14,8 +14,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from .batches import LossFn, call, lengths, map_tensors, one_number, unwrapped
+from .batches import LossFn, unwrapped
 from .guards import measuring, trainable
+from .joining import loss_terms
 
 
 def hessian_product(
@@ -29,9 +30,9 @@ def hessian_product(
         )
         return torch.cat([part.flatten().to(v) for part in parts])
 
-    slope = (flat_gradient(loss, create_graph=True) * v).sum()
-    # A loss that is linear in the weights has a constant slope, and no graph to go back through.
-    return flat_gradient(slope, False).detach() if slope.requires_grad else torch.zeros_like(v)
+    along = (flat_gradient(loss, create_graph=True) * v).sum()
+    # A loss that is linear in the weights has a constant gradient, and no graph to go back through.
+    return flat_gradient(along, False).detach() if along.requires_grad else torch.zeros_like(v)
 
 # %% ../../nbs/ch3_sam/l01_curvature.ipynb #8abe8303
 def lanczos(
@@ -39,45 +40,42 @@ def lanczos(
 ) -> tuple[float, float]:
     "The largest eigenvalue of a symmetric matrix known by its `product`, and a relative error."
     small = torch.zeros(steps + 1, steps + 1, dtype=torch.float64, device="cpu")
-    v, previous, length = start / start.norm(), torch.zeros_like(start), 0.0
+    v, previous, norm = start / start.norm(), torch.zeros_like(start), 0.0
     for k in range(steps):
-        rest = product(v) - length * previous
+        rest = product(v) - norm * previous
         small[k, k] = along = float((rest * v).sum())
         rest -= along * v
-        small[k, k + 1] = small[k + 1, k] = length = float(rest.norm())
+        small[k, k + 1] = small[k + 1, k] = norm = float(rest.norm())
         if not small.isfinite().all():
             return torch.nan, 0.0
         values, vectors = torch.linalg.eigh(small[: k + 1, : k + 1])
-        error = length * abs(float(vectors[-1, -1])) / (float(values.abs().max()) or 1.0)
+        error = norm * abs(float(vectors[-1, -1])) / (float(values.abs().max()) or 1.0)
         if error < torch.finfo(v.dtype).eps ** 0.5:
             break
-        v, previous = rest / length, v
+        v, previous = rest / norm, v
     return float(values[-1]), error
 
 # %% ../../nbs/ch3_sam/l01_curvature.ipynb #c3606219
 def sharpness(model: nn.Module, loss_fn: LossFn, batches: Iterable[Any]) -> float:
-    """The largest eigenvalue of the Hessian of the mean loss, over the trainable weights.
+    """The largest eigenvalue of the loss's Hessian, over the trainable weights.
 
-    `batches` yields `(x, y)`; it is read once and kept in memory. `loss_fn(model(x), y)` is a
-    batch's mean loss. The model is measured in eval mode and left as it was. The result is NaN if
-    the Hessian is not finite.
+    The loss is `loss_fn(model(x), y)` on all the data as one batch, however `batches` cuts and pads
+    them. It yields `(x, y)`, or dicts of the model's arguments whose "labels" are `y`, and is read
+    once and kept. The model runs one batch at a time, or two to weigh a loss of its own; a loss
+    that couples examples needs the memory for them all. The model is measured in eval mode and
+    left as it was. The result is NaN if the Hessian is not finite.
 
         sharpness(model, F.cross_entropy, [(x, y)])
     """
     weights, model = trainable(model), unwrapped(model)
     device, dtype = weights[0].device, torch.promote_types(weights[0].dtype, torch.float32)
     with measuring(model):
-        sized = [(x, y, lengths((y, x))[0]) for x, y in batches]
-        examples = sum(size for _, _, size in sized)
-        if not examples:
-            raise ValueError("batches holds no examples; was it an iterator, already used up?")
+        terms = loss_terms(model, loss_fn, batches)
 
         def product(v: Tensor) -> Tensor:
             total = torch.zeros_like(v)
-            for *batch, size in sized:
-                x, y = map_tensors(lambda t: t.to(device, copy=t.is_inference()), batch)
-                loss = one_number(loss_fn(call(model, x), y))
-                total += hessian_product(loss, weights, v) * (size / examples)
+            for share, loss in terms:
+                total += share * hessian_product(loss(), weights, v)
             return total
 
         count, seeded = sum(w.numel() for w in weights), torch.Generator().manual_seed(0)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.testing import assert_close
 
-from cogbottle.sam import OBF
+from cogbottle.sam import OBF, sam_backward
 
 
 def logit_gradient(loss_fn, logits, y):
@@ -193,3 +193,13 @@ def test_a_transformers_models_own_loss(task):
     if task == "CausalLM":
         with pytest.raises(ValueError, match="labels shift"):
             OBF()(model(input_ids=words[:, :4]), labels[:, :4])
+
+
+@pytest.mark.parametrize("m", [None, 2])
+def test_sam_backward_gives_obf_the_training_losss_ignore_index(network, batch, m):
+    (x, y), gradients = batch, []
+    for ignored in (0, -100):
+        model, loss_fn = network(), nn.CrossEntropyLoss(ignore_index=ignored)
+        sam_backward(model, loss_fn, x, y.where(y != 0, ignored), rho=0.5, m=m, perturb_loss=OBF())
+        gradients.append([weight.grad for weight in model.parameters()])
+    assert_close(*gradients)

@@ -4,7 +4,7 @@ from copy import deepcopy
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from torch import nn
 from torch.func import functional_call
@@ -14,6 +14,7 @@ from torch.testing import assert_close
 
 from cogbottle.sam import sharpness
 from cogbottle.sam.curvature import lanczos
+from cogbottle.sam.joining import loss_terms
 
 
 def exact(model, x, y):
@@ -100,3 +101,136 @@ def test_a_linear_loss_is_flat_and_a_broken_one_is_nan(batch):
 def test_no_batches_is_explained(network):
     with pytest.raises(ValueError, match="no examples"):
         sharpness(network(), F.cross_entropy, iter([]))
+
+
+def cut(batch, *sizes):
+    return list(zip(batch[0].split(sizes), batch[1].split(sizes), strict=True))
+
+
+def assert_as_one_batch(model, loss_fn, batches, whole, rel=1e-8):
+    """Also returns the most rows that the model saw at once."""
+    expected, rows = sharpness(model, loss_fn, [whole]), []
+    first = next(m for m in model.modules() if isinstance(m, nn.Linear | nn.Embedding))
+    with first.register_forward_pre_hook(lambda _, args: rows.append(len(args[0]))):
+        assert sharpness(model, loss_fn, iter(batches)) == pytest.approx(expected, rel=rel)
+    return max(rows)
+
+
+def dice(z, y):
+    p, hot = z.softmax(1), F.one_hot(y, 3)
+    return 1 - (2 * (p * hot).sum(0) / (p + hot).sum(0)).mean()
+
+
+CLASS_WEIGHTS = torch.tensor([0.1, 1.0, 5.0], dtype=torch.float64)
+LOSSES = {
+    "sum": nn.CrossEntropyLoss(reduction="sum"),
+    "class weights": nn.CrossEntropyLoss(CLASS_WEIGHTS),
+    "ignored": nn.CrossEntropyLoss(CLASS_WEIGHTS, ignore_index=0),
+    "masked": lambda z, y: (z.logsumexp(1) * (y > 0)).sum() / (y > 0).sum(),
+    "dice": dice,
+    "contrastive": lambda z, y: F.cross_entropy(z @ z.T, torch.arange(len(z))),
+    "root": lambda z, y: F.mse_loss(z[:, 0], y.double()).sqrt(),
+}
+
+
+@settings(max_examples=4)
+@given(cuts=st.sets(st.integers(1, 9), min_size=1, max_size=3))
+@example(cuts={1, 6})  # The first batch has only an ignored label.
+@example(cuts=set(range(1, 10)))
+@pytest.mark.parametrize("loss_fn", LOSSES.values(), ids=LOSSES)
+def test_any_loss_however_the_batches_are_cut(network, loss_fn, cuts):
+    batch = torch.linspace(0, 99, 50).double().sin().view(10, 5), torch.arange(10) % 3
+    sizes = torch.tensor([0, *sorted(cuts), 10]).diff().tolist()
+    assert assert_as_one_batch(network(), loss_fn, cut(batch, *sizes), batch) == max(sizes)
+
+
+def test_only_a_coupled_loss_needs_all_the_batches_at_once(network, batch):
+    for name, count in (("sum", 3), ("ignored", 3), ("dice", 1)):
+        assert len(loss_terms(network(), LOSSES[name], cut(batch, 3, 3, 4))) == count
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum"])
+def test_a_penalty_on_the_weights_counts_once(network, batch, reduction):
+    model = network()
+
+    def penalised(z, y):
+        return (
+            F.cross_entropy(z, y, CLASS_WEIGHTS, reduction=reduction) + model[0].weight.pow(4).sum()
+        )
+
+    assert_as_one_batch(model, penalised, cut(batch, 2, 5, 3), batch)
+
+
+def test_a_model_that_mixes_its_examples(network, batch):
+    model = network(nn.BatchNorm1d(8, track_running_stats=False))
+    assert_as_one_batch(model, F.cross_entropy, cut(batch, 5, 5), batch)
+
+
+def test_targets_that_are_strings(network, batch):
+    def loss_fn(z, names):
+        return F.cross_entropy(z, torch.tensor(["abc".index(n) for n in names]), CLASS_WEIGHTS)
+
+    x, names = batch[0], list("aaabcabcca")
+    assert_as_one_batch(network(), loss_fn, [(x[:3], names[:3]), (x[3:], names[3:])], (x, names))
+
+
+def sequences(padding):
+    """Six sequences in one padded batch, and a function that cuts and trims it."""
+    lengths = torch.tensor([2, 3, 6, 1, 4, 4])
+    real = torch.arange(6) < lengths[:, None]
+    words, labels = torch.randint(1, 5, (6, 6)), torch.randint(1, 3, (6, 6))
+    whole = {"input_ids": words * real, "attention_mask": real.long()}
+    whole["labels"] = labels.where(real, padding)
+
+    def trimmed(size):
+        parts = (slice(start, start + size) for start in range(0, 6, size))
+        return [{k: t[rows, : lengths[rows].max()] for k, t in whole.items()} for rows in parts]
+
+    return whole, trimmed
+
+
+@pytest.mark.parametrize(
+    "padding, size, loss_fn",
+    [
+        (-100, 2, lambda z, y: F.cross_entropy(z.mT, y)),
+        (255, 1, lambda z, y: F.cross_entropy(z.mT, y, ignore_index=255)),
+        (-1, 2, lambda z, y: F.cross_entropy(z[y >= 0], y[y >= 0])),
+        (0, 2, lambda z, y: dice(z[y > 0], y[y > 0])),
+    ],
+)
+def test_tokens_in_batches_padded_to_different_lengths(network, padding, size, loss_fn):
+    model, (whole, trimmed) = (
+        nn.Sequential(nn.Embedding(5, 5), network()).double(),
+        sequences(padding),
+    )
+    whole, *batches = [(each["input_ids"], each["labels"]) for each in (whole, *trimmed(size))]
+    assert assert_as_one_batch(model, loss_fn, batches, whole) == size
+
+
+def test_a_language_models_own_loss_on_dict_batches():
+    build = pytest.importorskip("transformers").LlamaForCausalLM
+    sizes = {"vocab_size": 5, "hidden_size": 4, "intermediate_size": 4, "initializer_range": 0.5}
+    model = build(build.config_class(num_hidden_layers=1, num_attention_heads=1, **sizes))
+    whole, trimmed = sequences(-100)
+    assert assert_as_one_batch(model, lambda out, _: out.loss, trimmed(2), whole, rel=1e-3) == 4
+
+
+def test_batches_that_no_padding_can_join():
+    model = nn.Linear(2, 1).double()
+    batches = [(torch.randn(n, length, 2).double(), None) for n, length in ((2, 3), (3, 5))]
+    model.forward = lambda x: F.linear(x, model.weight, model.bias).tanh()
+    examples = [(row[None], None) for x, _ in batches for row in x]
+    found = [sharpness(model, lambda z, _: z.exp().mean(), each) for each in (batches, examples)]
+    assert found[0] == pytest.approx(found[1])
+    with pytest.raises(ValueError, match="couples its examples.*cannot be joined"):
+        sharpness(model, lambda z, _: z.exp().mean().log(), batches)
+
+
+def test_one_broken_batch_among_several_gives_nan(network, batch):
+    batch[0][7] = torch.nan
+    assert math.isnan(sharpness(network(), F.cross_entropy, cut(batch, 5, 5)))
+
+
+def test_a_batch_of_another_form_is_explained(network, batch):
+    with pytest.raises(ValueError, match=r"a pair \(x, y\), or a dict"):
+        sharpness(network(), F.cross_entropy, batch)
