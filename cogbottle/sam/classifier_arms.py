@@ -12,8 +12,11 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from .classifier_settings import ClassifierSettings
+from .groups import BatchNormInGroups, Groups
+from .guards import remember_buffers
 from .output_bias import OBF
 from .step import perturbed
 from .vectors import unit
@@ -85,14 +88,18 @@ def random_backward(
     m: int,
     loss_weight: float | Tensor,
 ) -> Tensor:
-    "Like `sam_backward`, with a random direction for each chunk. Gives the perturbed loss."
+    "Like `sam_backward`, with a random direction for each group. Gives the perturbed loss."
     weights: list[Tensor] = list(model.parameters())
-    losses = []
-    for chunk_x, chunk_y in zip(x.split(m), y.split(m), strict=True):
+    if any(isinstance(layer, _BatchNorm) and layer.training for layer in model.modules()):
+        with torch.no_grad(), BatchNormInGroups(Groups(len(y), min(m, len(y)))):
+            model(x)
+    restore_buffers, losses = remember_buffers(model), []
+    for group_x, group_y in zip(x.split(m), y.split(m), strict=True):
         with perturbed(weights, unit([torch.randn_like(weight) for weight in weights]), rho):
-            loss = loss_fn(model(chunk_x), chunk_y) * len(chunk_y) / len(y)
+            loss = loss_fn(model(group_x), group_y) * len(group_y) / len(y)
             (loss * loss_weight).backward()
         losses.append(loss.detach())
+    restore_buffers()
     torch.clear_autocast_cache()
     return torch.stack(losses).sum()
 

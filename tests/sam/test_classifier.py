@@ -20,6 +20,7 @@ from cogbottle.lab.recipe import Run, derive_seed
 from cogbottle.lab.records import read_record
 from cogbottle.lab.runs import run_recipe
 from cogbottle.lab.settings import Settings, override
+from cogbottle.sam import sam_backward
 from cogbottle.sam.cifar_recipe import RECIPE, CifarTrainer
 from cogbottle.sam.cifar_splits import flipped_and_shifted, read_splits
 from cogbottle.sam.classifier_arms import (
@@ -182,13 +183,24 @@ def test_shrinking_by_a_share_undoes_that_share_of_what_was_learned():
     torch.testing.assert_close(model.weight.detach(), first + 0.75)
 
 
-def test_each_chunk_gets_a_random_step_of_its_own_of_length_rho():
+def test_each_group_gets_a_random_step_of_its_own_of_length_rho():
     model, seen = torch.nn.Linear(3, 2, bias=False), []
     first = model.weight.detach().clone()
     model.register_forward_pre_hook(lambda layer, _: seen.append(layer.weight.detach() - first))
     random_backward(model, F.cross_entropy, torch.randn(5, 3), torch.arange(5) % 2, 0.5, 2, 1.0)
     assert [float(step.norm()) for step in seen] == pytest.approx([0.5] * 3, rel=1e-4)
     assert not seen[0].allclose(seen[1]) and model.weight.equal(first)
+
+
+@pytest.mark.parametrize("m", [2, 4, 8])
+def test_a_random_step_moves_batch_norms_statistics_as_sam_does(m):
+    torch.manual_seed(0)
+    ours = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2))
+    theirs, x, y = deepcopy(ours), torch.randn(6, 3), torch.arange(6) % 2
+    random_backward(ours, F.cross_entropy, x, y, 0.5, m, 1.0)
+    sam_backward(theirs, F.cross_entropy, x, y, rho=0.5, m=m)
+    assert ours[1].num_batches_tracked == 1
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
 def colours(folder, *splits):

@@ -43,8 +43,9 @@ def test_the_outputs_are_those_that_sam_trains_on(climb, adaptive):
     assert model.training and model[0].weight.grad is None
 
     model.register_forward_hook(lambda module, inputs, logits: seen.append(logits.detach()))
-    options = {"rho": 0.5, "m": 3, "perturb_loss": climb, "adaptive": adaptive, "path": "loop"}
-    sam_backward(model, F.cross_entropy, x, y, **options)
+    options = {"rho": 0.5, "perturb_loss": climb, "adaptive": adaptive}
+    for group in zip(x.split(3), y.split(3), strict=True):
+        sam_backward(model, F.cross_entropy, *group, **options)
     torch.testing.assert_close((before, after), (torch.cat(seen[::2]), torch.cat(seen[1::2])))
 
 
