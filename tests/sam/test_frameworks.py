@@ -103,8 +103,6 @@ def test_peft():
     assert error(found - start, expected - start) < 1e-5
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
-def test_torch_compile(monkeypatch, backend):
-    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+def test_torch_compile():
     expected = literal_steps(gpt2(), next_token_loss, ONE_BY_ONE, **PRINTED)
     assert_same_step(trained_by("torch.compile", gpt2()), expected, gpt2())

@@ -191,6 +191,24 @@ def test_obf_gets_the_labels_that_the_loss_does(train, task, smoothing):
     assert_same_step(found, expected, model())
 
 
+def test_a_perturbation_loss_gets_each_kind_of_label(train):
+    def span_loss(output, labels):
+        starts, ends = output.logits["start_logits"], output.logits["end_logits"]
+        return F.cross_entropy(starts, labels["start_positions"]) + F.cross_entropy(
+            ends, labels["end_positions"]
+        )
+
+    spans = [
+        {"input_ids": w, "start_positions": at, "end_positions": at + 2}
+        for w, at in zip(WORDS, CLASSES, strict=True)
+    ]
+    reader = partial(tiny, "BertForQuestionAnswering")
+    found, expected = (
+        train(reader(), train_dataset=spans, m=2, perturb_loss=loss) for loss in (span_loss, None)
+    )
+    assert_same_step(found, expected, reader())
+
+
 def test_obf_without_the_outputs_is_refused(train):
     with pytest.raises(UsageError, match="return_outputs"):
         train(bert(), CLASSES, subclass(weighted_loss, returns_outputs=False), perturb_loss=OBF())
@@ -336,11 +354,12 @@ def test_it_combines_with_the_trainer_for_translation(tmp_path):
         (("is_fsdp_enabled", True), "FSDP"),
         (("is_distributed_loading_by_transformers", True), "tensor, context"),
         (("args._n_gpu", 2), "DataParallel"),
+        (("args.ddp_static_graph", True), "static_graph"),
         (("args.optim", "adalomo"), "adalomo"),
         (("args.optim", "galore_adamw_layerwise"), "layerwise"),
     ],
 )
-def test_what_divides_or_changes_the_weights_is_refused(build, monkeypatch, changed, name):
+def test_what_cannot_be_sam_is_refused_by_name(build, monkeypatch, changed, name):
     """These need GPUs or other packages, so the test sets what `Trainer` would have."""
     from transformers import Trainer
 
