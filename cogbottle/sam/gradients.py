@@ -74,7 +74,10 @@ def add_total(
 ) -> None:
     "Add to `totals` the sum of `term` over the groups, each times its factor."
     if isinstance(term, Tensor):
-        total = term.sum(0) if factors is None else torch.tensordot(factors.to(term), term, 1)
+        if factors is not None:
+            total = torch.tensordot(factors.to(term), term, 1)
+        else:
+            total = term.sum(0) if len(term) > 1 else term[0]
     else:
         left, right = term
         if factors is not None:
