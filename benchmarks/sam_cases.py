@@ -137,6 +137,12 @@ class Case:
         self.backward()
         self.peer.second_step(zero_grad=True)
 
+    def sam_gradient(self, **options: Any) -> Tensor:
+        sam_backward(self.model, self.loss_fn, self.x, self.y, **options)
+        grads = [w.grad.flatten() for w in self.model.parameters() if w.grad is not None]
+        self.optimizer.zero_grad()
+        return torch.cat(grads)
+
 
 def make_case(name: str, batch: int | None, device: torch.device, bf16: bool = False) -> Case:
     """With no `batch`, the model's usual one."""

@@ -14,7 +14,10 @@ from cogbottle.lab.processes import choose_device
 
 
 def set_up(
-    description: str | None, batch: int, repeats: int, parser: argparse.ArgumentParser | None = None
+    description: str | None,
+    batch: int | None,
+    repeats: int,
+    parser: argparse.ArgumentParser | None = None,
 ) -> argparse.Namespace:
     """Read the command line, given these defaults, and fix torch's threads and seed."""
     parser = parser or argparse.ArgumentParser()
@@ -24,7 +27,7 @@ def set_up(
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N")
     args = parser.parse_args()
-    if min(args.batch, args.repeats, args.threads) < 1:
+    if any(n is not None and n < 1 for n in (args.batch, args.repeats, args.threads)):
         parser.error("--batch, --repeats and --threads must be at least 1")
     if not args.device.startswith(("cpu", "cuda")):
         parser.error("--device must be cpu, cuda or cuda:N")
