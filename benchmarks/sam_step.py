@@ -53,7 +53,7 @@ def compare(name: str, args: argparse.Namespace) -> None:
     """All of a model's steps take turns with one plain step."""
     case = make_case(name, args.batch, args.device, args.bf16)
     sizes = [m for m in args.m if MODELS[name].least_m <= m <= len(case.y)]
-    rows: dict[str, list[Callable[[], object]]] = {}
+    rows: dict[str, list[Callable[..., object]]] = {}
     for variant in args.variants:
         if "agreement" not in args.skip:
             require_agreement(name, VARIANTS[variant], args.device)

@@ -119,7 +119,7 @@ def both_passes(
     return loss, passes.dense([run.totals.get(weight) for weight in passes.weights], "second")
 
 # %% ../../nbs/ch3_sam/ref_fast.ipynb #a9c352d9
-def identity(loss_fn: Any) -> Hashable:
+def identity(loss_fn: Any) -> Any:
     "The same for a loss that is made anew at each step."
     return getattr(loss_fn, "__code__", type(loss_fn))
 

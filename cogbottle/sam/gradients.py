@@ -55,7 +55,7 @@ def dots(a: Gradients, b: Gradients, diagonals: list[Tensor] | None = None) -> T
                     found.append((products := row_products(u, v)).sum((1, 2)))
                     if u is v and diagonals is not None:
                         diagonals.append(products.diagonal(0, 1, 2).sum(1))
-                elif u is v:
+                elif u is v and isinstance(u, Tensor):
                     rows = precise(u).reshape(len(u), -1)
                     found.append(torch.linalg.vector_norm(rows, dim=1).square())
                 else:

@@ -82,7 +82,7 @@ def product(run: Pass, x: Tensor, weight: Tensor, bias: Tensor | None, flip: boo
     if bias is not None:
         bias = run.stack(bias) if run.is_shared(bias) else bias.expand(len(rows), -1)
     with without_autocast([x]):
-        z = Product.apply(run.anchor, rows.contiguous(), bias, run, weight, flip)
+        z: Tensor = Product.apply(run.anchor, rows.contiguous(), bias, run, weight, flip)
     z = z[: x.shape[:-1].numel()] if run.groups.size % run.groups.m else z
     return z if x.ndim == 2 else z.view(*x.shape[:-1], -1)
 
@@ -124,7 +124,8 @@ def each_group(run: Pass, func: Callable[..., Tensor], rows: list[Tensor], *own:
     if rows[0].is_cpu or len(rows[0]) % size:  # A group fits a CPU's cache, but leaves a GPU idle.
         parts = zip(*(t.split(size) for t in rows), *own, strict=True)
         return torch.cat([func(*part) for part in parts])
-    return torch.vmap(func)(*map(run.groups.stack, rows), *own).flatten(0, 1)
+    stack: Tensor = torch.vmap(func)(*map(run.groups.stack, rows), *own)
+    return stack.flatten(0, 1)
 
 
 def patches(run: Pass, x: Tensor, weight: Tensor, options: Any) -> Tensor:
@@ -155,10 +156,10 @@ class Convolution(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> Any:
         (x, kernel), run, weight, options = ctx.saved_tensors, ctx.run, ctx.weight, ctx.options
 
-        def of_kernel(x: Tensor, grad: Tensor) -> Tensor:
+        def of_kernel(x: Tensor, grad: Tensor) -> Any:
             return conv2d_weight(x, weight.shape, grad, *options)[None]
 
-        def of_input(x: Tensor, grad: Tensor, kernel: Tensor) -> Tensor:
+        def of_input(x: Tensor, grad: Tensor, kernel: Tensor) -> Any:
             return conv2d_input(x.shape, kernel, grad, *options)
 
         rows = grad[:, 0].numel() // run.groups.size * run.groups.m
