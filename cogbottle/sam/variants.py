@@ -31,12 +31,12 @@ from cogbottle.sam.passes import (
 from .step import perturbed
 from .vectors import Scalar, Vector, add, dot, multiply, unit
 
-# %% ../../nbs/ch3_sam/l03_variants.ipynb #f94833ab
+# %% ../../nbs/ch3_sam/l03_variants.ipynb #d39cb4bf
 def direction(gradient: Vector, scales: Vector, adaptive: Adaptive) -> Vector:
     "Which way to perturb: along the gradient, and for ASAM in proportion to `scales`."
     before, after = adaptive_stages(adaptive)
-    uphill = unit(multiply(gradient, scales) if before else gradient)
-    return multiply(uphill, scales) if after else uphill
+    normalised = unit(multiply(gradient, scales) if before else gradient)
+    return multiply(normalised, scales) if after else normalised
 
 # %% ../../nbs/ch3_sam/l03_variants.ipynb #7493a186
 def orthogonal_part(vector: Vector, to: Vector) -> Vector:
@@ -60,7 +60,9 @@ def group_step(
     else:
         scales = adaptive_scales(passes.model, variant.adaptive)
         d, rho = direction(g, scales, variant.adaptive), variant.rho
-    v = (d if variant.gsam_normalized else g) if variant.gsam_alpha else None
+    v = (
+        (d if variant.gsam_normalized else g) if variant.gsam_alpha else None
+    )  # GSAM needs it later.
     del g
     with perturbed(passes.weights, d, rho):
         del d  # Each is as large as the model.
@@ -70,6 +72,7 @@ def group_step(
     return loss, h
 
 # %% ../../nbs/ch3_sam/l03_variants.ipynb #4cff3a65
+#| code-fold: true
 def _step(
     passes: Passes, variant: Variant, batch: Batch, loss_weight: float, path: str
 ) -> tuple[Scalar, Vector]:
@@ -78,7 +81,7 @@ def _step(
         return loss_weight * one_number(passes.loss_fn(again.through(passes.model), again.y))
 
     if variant.m is None or variant.m >= batch.size():
-        return group_step(passes, variant, batch, objective, loss_weight, False)
+        return group_step(passes, variant, batch, objective, loss_weight, is_group=False)
     groups = Groups(batch.size(), int(variant.m))
     if path == "auto" and (result := fast_step(passes, variant, batch, groups, loss_weight)):
         return result
