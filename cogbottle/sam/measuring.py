@@ -38,15 +38,15 @@ def around_the_climb(
     m: int,
     adaptive: Adaptive = None,
 ) -> tuple[Float[Tensor, "n classes"], Float[Tensor, "n classes"]]:
-    "Each example's logits, before and after its chunk's perturbation. Changes nothing."
+    "Each example's logits, before and after its group's perturbation. Changes nothing."
     weights, before, after = trainable(model), [], []
     with measuring(model):
-        for chunk_x, chunk_y in zip(x.split(m), y.split(m), strict=True):
-            logits = model(chunk_x)
-            g = torch.autograd.grad(perturb_loss(logits, chunk_y), weights, materialize_grads=True)
+        for group_x, group_y in zip(x.split(m), y.split(m), strict=True):
+            logits = model(group_x)
+            g = torch.autograd.grad(perturb_loss(logits, group_y), weights, materialize_grads=True)
             d = direction(list(g), adaptive_scales(model, adaptive), adaptive)
             with torch.no_grad(), perturbed(weights, d, rho):
-                after.append(model(chunk_x))
+                after.append(model(group_x))
             before.append(logits.detach())
     return torch.cat(before), torch.cat(after)
 
