@@ -121,7 +121,9 @@ def embedding(run: Pass, input: Tensor, weight: Tensor, padding_idx: Any, **opti
 def each_group(run: Pass, func: Callable[..., Tensor], rows: list[Tensor], *own: Tensor) -> Tensor:
     "`func` of each group's `rows` and its entry in each of `own`, joined along the first axis."
     size = len(rows[0]) // run.groups.size * run.groups.m
-    if rows[0].is_cpu or len(rows[0]) % size:  # A group fits a CPU's cache, but leaves a GPU idle.
+    # One group at a time suits a CPU's cache, unless it is tiny. It would leave a GPU idle.
+    tiny = size == 1 and rows[0][0].numel() <= 2**14
+    if (rows[0].is_cpu and not tiny) or len(rows[0]) % size:
         parts = zip(*(t.split(size) for t in rows), *own, strict=True)
         return torch.cat([func(*part) for part in parts])
     stack: Tensor = torch.vmap(func)(*map(run.groups.stack, rows), *own)
@@ -181,6 +183,8 @@ def conv2d(run: Pass, x: Tensor, weight: Tensor, bias: Any = None, *options: Any
     usual = len(options) == 4 and not isinstance(options[1], str) and x.ndim == 4
     if not (usual and id(weight) in run.weights and run.origin(x) and run.rows(x)):
         return NotImplemented
+    if (weight.shape[2:], *options) == ((1, 1), (1, 1), (0, 0), (1, 1), 1) and x.stride(1) == 1:
+        return product(run, x.permute(0, 2, 3, 1), weight, bias, True).permute(0, 3, 1, 2)
     x = autocast(x)
     with without_autocast([x]):
         z = Convolution.apply(run.anchor, x, run, weight, options)

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.autograd.graph import GradientEdge, get_gradient_edge
 from torch.overrides import TorchFunctionMode
 
 from ..lab.errors import UsageError
@@ -103,7 +104,11 @@ def _aligned_with(loss: Tensor, logits: Tensor, y: Tensor, axes: list[int]) -> t
     gradient = None
     if loss.requires_grad and logits.requires_grad:
         scale = torch.full_like(loss, 1024)  # Or half precision would round small entries to zero.
-        [gradient] = torch.autograd.grad(loss, logits, scale, retain_graph=True, allow_unused=True)
+        source = get_gradient_edge(logits)
+        # Accelerate casts the logits that it returns after the model has computed its loss.
+        while source.node.name() in ("ToCopyBackward0", "CloneBackward0"):
+            source = GradientEdge(*source.node.next_functions[0])
+        [gradient] = torch.autograd.grad(loss, source, scale, retain_graph=True, allow_unused=True)
     if gradient is not None:
         shifted = torch.cat([y[:, 1:], torch.full_like(y[:, :1], IGNORED)], dim=1)
         for axis in axes:

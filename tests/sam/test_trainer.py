@@ -254,7 +254,9 @@ def test_gradient_checkpointing_and_peft(train, wrap, reentrant):
     assert_same_step(train(wrap(llama()), settings=settings, m=2), expected, wrap(llama()))
 
 
-@pytest.mark.parametrize(("task", "with_obf"), [("next token", False), ("classes", True)])
+@pytest.mark.parametrize(
+    ("task", "with_obf"), [("next token", False), ("next token", True), ("classes", True)]
+)
 def test_bfloat16(train, task, with_obf):
     build, labels, loss_fn, obf, steps = TASKS[task]
     model, types = build().float(), set()
