@@ -60,15 +60,14 @@ def group_step(
     else:
         scales = adaptive_scales(passes.model, variant.adaptive)
         d, rho = direction(g, scales, variant.adaptive), variant.rho
-    v = (
-        (d if variant.gsam_normalized else g) if variant.gsam_alpha else None
-    )  # GSAM needs it later.
+    for_gsam = (d if variant.gsam_normalized else g) if variant.gsam_alpha else None
     del g
     with perturbed(passes.weights, d, rho):
         del d  # Each is as large as the model.
         h = passes.second(objective)
-    if v is not None:
-        h = add(h, orthogonal_part(v, to=h), times=-variant.gsam_alpha * weight * passes.scale)
+    if for_gsam is not None:
+        strength = variant.gsam_alpha * weight * passes.scale
+        h = add(h, orthogonal_part(for_gsam, to=h), times=-strength)
     return loss, h
 
 # %% ../../nbs/ch3_sam/l03_variants.ipynb #4cff3a65
