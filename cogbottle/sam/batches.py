@@ -12,6 +12,7 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sized
 from copy import copy
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,13 +23,15 @@ LossFn = Callable[[Any, Any], Tensor]
 
 # %% ../../nbs/ch3_sam/ref_batches.ipynb #bb54056c
 def parts_of(tree: Any) -> list[Any] | None:
-    "What a dict, tuple, list or dataclass holds; None for anything else."
+    "What a dict, tuple, list, dataclass or namespace holds; None for anything else."
     if isinstance(tree, Tensor | Size):
         return None
     if isinstance(tree, tuple | list):
         return list(tree)
     if isinstance(tree, Mapping):
         return list(tree.values())
+    if isinstance(tree, SimpleNamespace):
+        return list(vars(tree).values())
     if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
         return [getattr(tree, field.name) for field in dataclasses.fields(tree)]
     return None
@@ -43,6 +46,8 @@ def with_parts(tree: Any, parts: list[Any]) -> Any:
         for key, part in zip(list(tree), parts, strict=True):
             mapping[key] = part
         return mapping
+    if isinstance(tree, SimpleNamespace):
+        return SimpleNamespace(**with_parts(vars(tree), parts))
     twin = copy(tree)
     for field, part in zip(dataclasses.fields(tree), parts, strict=True):
         object.__setattr__(twin, field.name, part)  # The dataclass may be frozen.
@@ -137,7 +142,7 @@ def count_examples(parts: list[Any]) -> int:
     "The number of examples, from the clearest evidence that the batch gives."
     parts = named_parts(parts)
     if arrays := [part for part in parts if is_array(part)]:
-        return len(arrays[0])
+        return len(([part for part in arrays if isinstance(part, Tensor)] or arrays)[0])
     sequences = [part for part in parts if is_sequence(part) and part]
     if not sequences:
         raise ValueError("the batch holds no tensor, array or list with an entry for each example")
@@ -155,10 +160,10 @@ def is_one_per_example(entries: Any, size: int) -> bool:
         has_examples = any(is_array(entry) and len(entry) == size for entry in entries)
         return not has_examples or all(map(is_array, entries))
     alike = len({(entry.dtype, entry.ndim) for entry in entries}) == 1
-    if alike and not (isinstance(entries, tuple) and size == 2):
+    if alike and isinstance(entries, list):
         raise ValueError(
             f"cannot tell how to split {size} tensors of {size} rows in a batch of {size}: stack "
-            "them if each is one example, or put them in a dict if each holds the whole batch"
+            "them if each is one example, or put them in a tuple if each holds the whole batch"
         )
     return False
 
@@ -167,6 +172,8 @@ def rows_of(part: Any, rows: slice, size: int) -> Any:
     "The share of `part` that belongs to these rows, out of `size` examples."
     if isinstance(part, PackedSequence):
         raise ValueError("with m set, a PackedSequence cannot be split: pack inside the model")
+    if isinstance(part, np.ndarray):
+        return part[rows] if part.shape[:1] == (size,) else part
     if is_array(part):
         if len(part) != size:
             raise ValueError(
@@ -178,7 +185,7 @@ def rows_of(part: Any, rows: slice, size: int) -> Any:
         return part[rows]
     if (inner := parts_of(part)) is not None:
         return with_parts(part, [rows_of(each, rows, size) for each in inner])
-    if isinstance(part, str | bytes | Size | Tensor | np.ndarray) or callable(part):
+    if isinstance(part, str | bytes | Size | Tensor) or callable(part):
         return part
     if isinstance(part, Sized) and hasattr(part, "__getitem__") and len(part) == size:
         return part[rows]

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -22,8 +22,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ..lab.processes import average_over_processes
 from .batches import Batch, LossFn, one_number, tensors_in
-from .guards import remember_buffers, remember_noise, trainable, without_autocast
-from .losses import graph_nodes
+from .guards import remember_noise, remember_state, trainable, without_autocast
+from .losses import graph_leaves, graph_nodes
 from .vectors import Scalar, Vector, divide, norm
 
 Adaptive = bool | str | None
@@ -93,11 +93,11 @@ def _backward_aside(loss: Tensor, leaves: Vector, retain_graph: bool) -> list[Te
 
 def _gradient(loss: Tensor, weights: Vector, retain_graph: bool) -> Sequence[Tensor | None]:
     "The gradient of `loss`, with no effect on any `.grad`."
-    nodes: set[Any] = graph_nodes(loss)
+    nodes = graph_nodes(loss)
     if not any(isinstance(node, BackwardCFunction) for node in nodes):
         return torch.autograd.grad(loss, weights, allow_unused=True, retain_graph=retain_graph)
     # Reentrant checkpointing hides weights from `autograd.grad`, but not from `backward`.
-    others = {node.variable for node in nodes if hasattr(node, "variable")} - set(weights)
+    others = graph_leaves(nodes) - set(weights)
     return _backward_aside(loss, [*weights, *others], retain_graph)[: len(weights)]
 
 # %% ../../nbs/ch3_sam/ref_passes.ipynb #9e2b658a
@@ -120,7 +120,7 @@ class Passes:
         self.scaled = scaler is not None and scaler.is_enabled()
         if scaler is not None:
             self.scale = scaler.scale(self.scale)
-        self.reset_buffers = remember_buffers(model)
+        self.reset_buffers = remember_state(model)
         self.rewind_step = self.rewind_noise = remember_noise(self.weights)
         self.reached: dict[str, set[Tensor]] = {"first": set(), "second": set()}
         self.sparse_dims: dict[Tensor, int | None] = {}  # None once any gradient was dense
@@ -158,7 +158,7 @@ class Passes:
     def again(self) -> Iterator[None]:
         "A block for the second pass: the first one's noise and buffers, and no lasting effect."
         with ExitStack() as undo:
-            undo.callback(remember_buffers(self.model))
+            undo.callback(remember_state(self.model))
             self.reset_buffers()
             if self.same_noise:
                 self.rewind_noise()

@@ -18,14 +18,14 @@ from .gradients import NeedsLoop, column, precise
 from .groups import Groups
 from cogbottle.sam.guards import (
     Noiseless,
-    remember_buffers,
     remember_noise,
+    remember_state,
     remember_values,
     without_autocast,
 )
 from .interception import CONSTANT, INPUT, Pass
 from .layers import RULES
-from .losses import Values, WholeLoss, rounding
+from .losses import Values, WholeLoss, joined, rounding
 from .lowrank import Gradient
 from .output_bias import OBF
 from .passes import Passes
@@ -60,7 +60,7 @@ def same_outputs(whole: WholeLoss, together: Values, eps: float) -> bool:
     for part in whole.parts:
         whole.reset_buffers()
         alone.append({place: t.detach() for place, t in whole.record(part)[1].items()})
-    for place, expected in whole.joined(alone).items():
+    for place, expected in joined(alone, whole.rows).items():
         found = precise(together[place].detach())
         allowed = eps ** (1 / 3) * (found - found.mean(0)).norm() + 4 * eps * found.norm()
         if not (found - expected).norm() <= allowed:
@@ -96,7 +96,7 @@ def probe(passes: Passes, batch: Batch, groups: Groups) -> Hashable:
         raise NeedsLoop("SyncBatchNorm works across processes")
     with ExitStack() as undo:
         undo.callback(remember_noise(weights))
-        undo.callback(reset_buffers := remember_buffers(model))
+        undo.callback(reset_buffers := remember_state(model))
         faint = [weight for weight in weights if weight.detach().abs().max() < 1e-3]
         undo.callback(remember_values(faint))
         for weight in faint:  # Weights at zero would hide whatever comes before them.
@@ -107,7 +107,7 @@ def probe(passes: Passes, batch: Batch, groups: Groups) -> Hashable:
         other = None if isinstance(passes.perturb_loss, OBF) else passes.perturb_loss
         for loss_fn in filter(None, (passes.loss_fn, other)):
             whole = WholeLoss(model, loss_fn, batch, groups)
-            if whole.reads_weights:
+            if whole.seen.reads_weights:
                 raise NeedsLoop("the loss uses a weight, or no output has a row for each example")
             # A deep network with batch norm can magnify half precision's rounding past any bound.
             for precision in (nullcontext(), without_autocast(weights)):
@@ -116,11 +116,11 @@ def probe(passes: Passes, batch: Batch, groups: Groups) -> Hashable:
                     run = ProbingPass(weights, groups)
                     together = whole.record(run.mark(batch, INPUT), run)[1]
                     require_own_rows(run, list(together.values()))
-                    if same_outputs(whole, together, max(run.eps, rounding(whole.value))):
+                    if same_outputs(whole, together, max(run.eps, rounding(whole.seen.loss))):
                         break
             else:
                 raise NeedsLoop("an example's output depends on the rest of the batch")
-            if whole.weights(None) is None:
+            if whole.weights() is None:
                 raise NeedsLoop("the loss couples examples")
             reset_buffers()
         traced = Pass(weights, groups, RULES)

@@ -70,16 +70,19 @@ def literal_gradient(
     scale = w.abs()
     if adaptive == "kwon":
         scale = flat(v.abs() + 0.01 if "weight" in n else v * 0 + 1 for n, v in named.items())
-    directions = []
+    own, directions = [], []
     for rows in groups:
         _, [g] = gradients(perturb_loss, [w], [rows], take(y, rows))
+        own.append(g)
         d = unit(g * scale if adaptive in ("before", "both", "kwon", True) else g)
         directions.append(d * scale if adaptive in ("after", "both", "kwon", True) else d)
     _, h = gradients(loss_fn, [w + rho * d for d in directions], groups, y)
     if gsam_alpha:
         v = gradients(perturb_loss, [w] * len(groups), groups, y)[1]
-        if gsam_normalized:
-            v = [d * len(y[rows]) / size for d, rows in zip(directions, groups, strict=True)]
+        coupled = any(not unit(a).allclose(unit(b)) for a, b in zip(v, own, strict=True))
+        if gsam_normalized or coupled:
+            v = directions if gsam_normalized else own
+            v = [part * len(y[rows]) / size for part, rows in zip(v, groups, strict=True)]
         h = [h - gsam_alpha * (v - v @ unit(h) * unit(h)) for h, v in zip(h, v, strict=True)]
     with torch.no_grad():
         return loss_fn(join([outputs(w, rows) for rows in groups]), y), sum(h)
