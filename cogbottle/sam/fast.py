@@ -61,7 +61,6 @@ def first_pass(
         raise Unreliable("the loss is not finite")
     if probed or len(passed) >= 64:
         raise NeedsLoop("the model's operations keep changing")
-    run.stacks.clear()
     del run, output, loss  # The probe needs their memory.
     passes.start_over()
     passed.add((situation, probe(passes, batch, groups)))

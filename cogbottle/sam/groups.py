@@ -51,7 +51,7 @@ def normalise(x: Tensor, weight: Tensor, bias: Tensor, moments: Tensor, eps: flo
     as_channels = x.unflatten(0, (len(weight), -1)).transpose(0, 1).flatten(1, 2)
     mean, var = moments.flatten(1)
     z = F.batch_norm(as_channels, mean, var, weight.flatten(), bias.flatten(), True, 1.0, eps)
-    return z.unflatten(1, weight.shape).transpose(0, 1).flatten(0, 1)
+    return torch.unflatten(z, 1, weight.shape).transpose(0, 1).flatten(0, 1)
 
 
 def batch_norm_in_groups(
@@ -68,7 +68,7 @@ def batch_norm_in_groups(
     together = 1 if x.is_cpu and x[:rows].numel() > 2**14 else len(x) // rows
     pieces = x.split(together * rows), weight.split(together), bias.split(together)
     parts = zip(*pieces, moments.split(together, 1), strict=True)
-    normal = [normalise(*part, moments.data, options["eps"]) for *part, moments in parts]
+    normal = [normalise(z, w, b, own.data, options["eps"]) for z, w, b, own in parts]
     if mean is not None and var is not None:
         (means, variances), total = moments, x.numel() // x.shape[1]
         counts = total * groups.shares(means)[:, None]

@@ -10,6 +10,7 @@ __all__ = ['RULES', 'Product', 'add_moves', 'autocast', 'product', 'linear', 'ad
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from weakref import proxy
 
 import torch
 import torch.nn.functional as F
@@ -36,7 +37,8 @@ class Product(torch.autograd.Function):
         matrix = (matrix.mT if flip else matrix).to(x.dtype if x.ndim == 3 else weight.dtype)
         moves = [term[::-1] if flip else term for term in run.moves.get(weight, ())]
         ctx.save_for_backward(x, matrix, *(factor for move in moves for factor in move))
-        ctx.run, ctx.weight, ctx.flip = run, weight, flip
+        # The pass holds parts of the graph, and a cycle through a graph is never collected.
+        ctx.run, ctx.weight, ctx.flip = proxy(run), weight, flip
         z = matrix.new_empty(x.shape[0] * x.shape[1], matrix.shape[-1])
         stack = z.view(*x.shape[:2], -1)
         if started := bias is not None or bool(moves):
@@ -107,6 +109,8 @@ def embedding(run: Pass, input: Tensor, weight: Tensor, padding_idx: Any, **opti
     if options["max_norm"] is not None or options["scale_grad_by_freq"] or options["sparse"]:
         raise NeedsLoop("an embedding is sparse, renormalised or scaled by frequency")
     if id(weight) not in run.weights:
+        if padding_idx is not None:  # `vmap` would apply it to the first group alone.
+            raise NeedsLoop("an embedding with padding has a computed table")
         return NotImplemented
     own = run.origin(input)
     ids = run.stacked(input) if own else input.expand(run.groups.number, *input.shape)
@@ -150,7 +154,7 @@ class Convolution(torch.autograd.Function):
 
         kernel = run.moved.get(weight, weight).detach().to(x.dtype)
         ctx.save_for_backward(x, kernel)
-        ctx.run, ctx.weight, ctx.options = run, weight, options
+        ctx.run, ctx.weight, ctx.options = proxy(run), weight, options
         return each_group(run, convolve, [x], kernel) if kernel.ndim == 5 else convolve(x, kernel)
 
     @staticmethod

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Values', 'SCALE', 'Visit', 'Place', 'graph_nodes', 'graph_leaves', 'rounding', 'loss_weights', 'watched_loss',
-           'example_axis', 'Survey', 'survey', 'joined', 'WholeLoss']
+           'example_axis', 'Survey', 'survey', 'joined', 'WholeLoss', 'Terms']
 
 # %% ../../nbs/ch3_sam/ref_losses.ipynb #4c5bb91e
 from collections import Counter
@@ -69,7 +69,7 @@ def rounding(*tensors: Tensor) -> float:
 def loss_weights(
     groups: Groups, pairs: list[tuple[Tensor, Tensor]], own_losses: Tensor, tolerance: float
 ) -> Tensor | None:
-    "Each pair is a gradient of the batch's loss, and of the groups' own. Gives their ratios, if any."
+    "Each group's ratio between the batch's gradient and its own, which `pairs` hold, if any."
     dtype = torch.promote_types(own_losses.dtype, torch.float32)
     rows = [[groups.stack(grad).flatten(1).to(dtype) for grad in pair] for pair in pairs]
     rows = [[whole, own.nan_to_num()] for whole, own in rows]
@@ -284,3 +284,32 @@ class WholeLoss:
             return True  # A NaN has spoilt the gradient already.
         now, allowed = self.weights(values), self.tolerance(values) * weights.norm()
         return now is not None and bool((now - weights).norm() <= allowed)
+
+# %% ../../nbs/ch3_sam/ref_losses.ipynb #c8ef7197
+class Terms:
+    "The sums over examples that one pass makes."
+
+    def __init__(self) -> None:
+        self.number = 0  # of the sums that have a gradient
+        self.counted: list[Tensor] = []  # what the others add up, such as masks
+        self.labels: list[tuple[Tensor, dict[str, Any]]] = []  # of cross-entropy, with its options
+
+    def add(self, name: str, tensors: list[Tensor], options: dict[str, Any], total: Tensor) -> None:
+        if not total.requires_grad:
+            self.counted.append(tensors[0].detach())
+            return
+        self.number += total.numel()
+        if name in ("cross_entropy", "nll_loss") and not tensors[1].is_floating_point():
+            self.labels.append((tensors[1], options))
+
+    def in_proportion(self) -> bool:
+        "Whether all examples count alike, or else all terms count the same ones."
+        if self.number < 2:
+            return True
+        counted = list(self.counted)
+        for labels, options in self.labels:
+            kept, weight = labels != options["ignore_index"], options["weight"]
+            counted.append(kept if weight is None else kept * weight[labels * kept])
+        if all(t.ndim == 0 or (t == t[:1]).all() for t in counted):
+            return True
+        return len(counted) == self.number and all(torch.equal(t, counted[0]) for t in counted)

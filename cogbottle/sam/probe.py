@@ -6,8 +6,9 @@
 __all__ = ['ProbingPass', 'same_outputs', 'require_own_rows', 'probe']
 
 # %% ../../nbs/ch3_sam/ref_probe.ipynb #2b4d1948
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import ExitStack, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -32,13 +33,26 @@ from .passes import Passes
 
 # %% ../../nbs/ch3_sam/ref_probe.ipynb #9fce2a7d
 class ProbingPass(Pass):
-    "Keeps only the sizes of the gradients, and looks out for aliases of the weights."
+    "Keeps only the sizes of the gradients, and can add to them after every operation."
 
     def __init__(self, weights: list[Tensor], groups: Groups) -> None:
         super().__init__(weights, groups, RULES)
         self.sizes: list[Tensor] = []
         self.eps = 0.0  # of the least precise layer, since a model may use autocast inside
         self.storages = {weight.untyped_storage().data_ptr() for weight in weights}
+        self.dtypes: set[torch.dtype] = set()
+        self.nudge = torch.zeros(groups.size)  # what to add to each example's gradients
+
+    def run(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        result = super().run(func, args, kwargs)
+        if isinstance(result, Tensor) and result.grad_fn and result._base is None:
+            self.dtypes.add(result.dtype)
+            if result.shape[:1] == (self.groups.size,):
+                result.register_hook(self.nudged)
+        return result
+
+    def nudged(self, grad: Tensor | None) -> Tensor | None:
+        return grad if grad is None else grad + column(self.nudge, grad.ndim).to(grad)
 
     def origin(self, tensor: Tensor) -> int:
         origin = super().origin(tensor)
@@ -73,14 +87,15 @@ def require_own_rows(run: ProbingPass, outputs: list[Tensor]) -> None:
     groups, seeded = run.groups, torch.Generator().manual_seed(0)
     powers = 2.0 ** (torch.randperm(groups.number, generator=seeded, device="cpu") % 7 - 3)
     by_example = powers.repeat_interleave(groups.m)[: groups.size]
-    seeds = [torch.randn(t.shape, generator=seeded, device="cpu") / 256 for t in outputs]
-    sizes = []
-    for factors in (torch.ones_like(by_example), by_example):
+    seeds = [torch.randn(t.shape, generator=seeded, device="cpu") for t in outputs]
+    # Large gradients meet any clipping in the backward pass, but would overflow float16.
+    size, sizes = 1 / 256 if torch.float16 in run.dtypes else 1.0, []
+    for factors in (torch.full_like(by_example, size), size * by_example):
+        run.nudge = factors
         scaled = [(s * column(factors, s.ndim)).to(t) for s, t in zip(seeds, outputs, strict=True)]
         run.backward(outputs, scaled)
         sizes.append(run.sizes)
         run.sizes = []
-    run.stacks.clear()
     tolerance = run.eps**0.75
     for plain, found in zip(*sizes, strict=True):
         if not (found / powers.to(found)[:, None] - plain).norm() <= tolerance * plain.norm():

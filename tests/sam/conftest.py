@@ -34,6 +34,10 @@ def network():
     return build
 
 
+def reasons(caplog):
+    return "".join(text for name, _, text in caplog.record_tuples if name == "cogbottle.sam")
+
+
 class Around(nn.Module):
     """Two linear layers with `middle(self, hidden)` between them, and any other `parts`."""
 
@@ -91,6 +95,7 @@ def is_sam(caplog):
     caplog.set_level("INFO", "cogbottle.sam")
 
     def check(model, loss_fn, x, y, given=None, within=1e-9, paths=("loop", "auto"), **options):
+        mixes = options.pop("mixes", False)  # The loss is the whole batch's, run as one.
         options = {"rho": 0.4, "m": 3} | options
         loss, expected = literal_gradient(model, loss_fn, x, y, **options)
         options = {k: v for k, v in options.items() if k not in ("read", "batch_noise")}
@@ -99,8 +104,8 @@ def is_sam(caplog):
             model.zero_grad()
             found = sam_backward(model, *given or (loss_fn, x, y), path=path, **options)
             assert_near(found_gradient(model), expected, within)
-            assert_near(found, loss, within)
-        return caplog.text
+            assert_near(found, loss_fn(model(x), y) if mixes else loss, within)
+        return reasons(caplog)
 
     return check
 

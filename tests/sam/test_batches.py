@@ -60,7 +60,14 @@ INPUTS = {
     "a list of views": (lambda x: {"views": [x, -x, x]}, lambda x: sum(x["views"])),
     "a tuple of views": (lambda x: {"views": (x, -x, x)}, lambda x: sum(x["views"])),
     "flags and sizes": (
-        lambda x: {"table": np.ones(3), "a": x, "text": "0123456789", "size": (5, 1), "none": None, "t": x[0, 0]},
+        lambda x: {
+            "table": np.ones(3),
+            "a": x,
+            "text": "0123456789",
+            "size": (5, 1),
+            "none": None,
+            "t": x[0, 0],
+        },
         lambda x: x["a"][:, : x["size"][0]] * (len(x["text"]) == 10) * x["table"][2],
     ),
 }
@@ -109,7 +116,9 @@ def test_labels(is_sam, network, batch, name, m):
 
 
 @pytest.mark.parametrize("size", [2, 3, 5])
-@pytest.mark.parametrize("name", ["a ragged list", "a list of rows", "a list of views", "a tuple of views"])
+@pytest.mark.parametrize(
+    "name", ["a ragged list", "a list of rows", "a list of views", "a tuple of views"]
+)
 def test_sizes_that_coincide_are_split_rightly_or_refused(is_sam, network, batch, name, size):
     model, x, y = Unpacking(*network()), batch[0][:size], batch[1][:size]
     pack, model.unpack = INPUTS[name]

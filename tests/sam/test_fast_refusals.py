@@ -24,6 +24,11 @@ class Doubled(torch.autograd.Function):
     backward = staticmethod(lambda ctx, grad: grad * 2)
 
 
+class Clipped(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x * 1)
+    backward = staticmethod(lambda ctx, grad: grad.clamp(-0.03, 0.03))
+
+
 def counting(self, h):
     self.calls += 1
     return h * self.calls
@@ -69,6 +74,7 @@ MIDDLES = {
     "statistics read after": lambda s, h: s.norm(h) + s.norm.running_mean,
     "a weight that is overwritten": clamping_a_weight,
     "a weight's data": lambda s, h: h * s.gain * s.gain.data,
+    "a clipped gradient": lambda s, h: Clipped.apply(h),
     "a hook on a tensor": clipping_its_gradient,
     "a weight in a custom function": lambda s, h: h * Doubled.apply(s.gain),
     "checkpointing": lambda s, h: checkpoint(lambda t: t * s.gain, h, use_reentrant=False),
@@ -79,9 +85,6 @@ MIDDLES = {
 
 @pytest.mark.parametrize("name", MIDDLES)
 def test_forwards(both_paths, around, batch, name):
-    if name in ("a weight in a custom function", "a padded embedding"):
-        pytest.xfail("the fast path takes this model, and is wrong")
-
     def build():
         return around(MIDDLES[name], norm=nn.BatchNorm1d(24))
 

@@ -100,6 +100,32 @@ def test_a_loss_that_couples_only_some_batches(is_sam, network, batch, name):
         is_sam(model, COUPLED[name], x[:9], labels[:9])
 
 
+def per_task(z, y):
+    return (((z - 1).square() * (y >= 0)).sum(0) / (y >= 0).sum(0).clamp_min(1)).mean()
+
+
+def two_tasks(z, y):
+    return F.cross_entropy(z, y[:, 0]) + F.cross_entropy(-z, y[:, 1])
+
+
+def same_task_twice(z, y):
+    return F.cross_entropy(z, y[:, 0]) + 0.4 * F.cross_entropy(z.square(), y[:, 0])
+
+
+@pytest.mark.parametrize("loss_fn", [per_task, two_tasks, same_task_twice])
+def test_labels_that_go_missing_only_in_a_later_batch(is_sam, network, batch, loss_fn):
+    model, y = network(), torch.randint(3, (10, 3))
+    assert is_sam(model, loss_fn, batch[0], y) == ""
+    y[1, 0] = -100
+    assert (is_sam(model, loss_fn, batch[0], y) == "") == (loss_fn is same_task_twice)
+
+
+def test_a_threshold_that_the_loss_reaches_only_later(is_sam, network, batch):
+    model, (x, y) = network(), batch
+    for floor in (0.0, float(F.cross_entropy(model(x), y).detach())):
+        is_sam(model, lambda z, y, b=floor: (F.cross_entropy(z, y) - b - 1e-3).abs(), x, y)
+
+
 def test_a_batch_with_no_counted_label_is_as_in_plain_training(network, batch):
     for path in ("auto", "loop"):
         model, y = network(), torch.full((10,), -100)
@@ -260,7 +286,9 @@ def test_outputs_of_any_shape(name, tokens, m):
     model.finish = finish
     for path in ("auto", "loop"):
         model.zero_grad()
-        assert_near(sam_backward(model, loss_fn, (words, tags), tags, rho=0.4, m=m, path=path), loss)
+        assert_near(
+            sam_backward(model, loss_fn, (words, tags), tags, rho=0.4, m=m, path=path), loss
+        )
         assert_near(found_gradient(model), expected)
 
 

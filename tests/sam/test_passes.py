@@ -43,6 +43,28 @@ def test_a_buffer_that_the_model_replaces_moves_once(network, batch):
     assert model.calls == 1
 
 
+@pytest.mark.parametrize("m", [None, 3])
+@pytest.mark.parametrize("path", ["auto", "loop"])
+def test_a_cached_table_stays_as_long_as_its_module_believes(around, batch, m, path):
+    def cached(self, h):
+        if self.length < 24:
+            self.length, self.table = 24, torch.arange(24.0)
+        return h * self.table
+
+    model = around(cached, length=2)
+    model.register_buffer("table", torch.arange(2.0))
+    assert_close(*(sam_grads(model, *batch, m=m, path=path) for _ in range(2)))
+
+
+@pytest.mark.parametrize("m", [None, 3])
+def test_a_model_that_reads_a_moving_buffer_is_plain_at_a_radius_of_zero(network, batch, m):
+    model = network(nn.utils.parametrizations.spectral_norm(nn.Linear(8, 8)))
+    plain = deepcopy(model)
+    F.cross_entropy(plain(batch[0]), batch[1]).backward()
+    assert_close(sam_grads(model, *batch, rho=0.0, m=m), grads(plain), rtol=0, atol=1e-12)
+    assert_close(model.state_dict(), plain.state_dict())
+
+
 @pytest.mark.parametrize("m", [1, 3])
 def test_batch_norm_on_one_example_is_explained(network, batch, m):
     model = network(nn.BatchNorm1d(8))
