@@ -23,9 +23,10 @@ from cogbottle.sam.batches import (
 )
 from .gradients import Gradients, NeedsLoop, add_total, dots, times
 from .groups import Groups
-from .interception import Pass, room
+from .interception import INPUT, Pass, room
 from .layers import RULES
-from .losses import rounding
+from .losses import Terms, rounding
+from .output_bias import OBF
 from .passes import Passes, Variant, adaptive_scales, adaptive_stages
 from .probe import probe
 from .vectors import Scalar, Vector
@@ -52,16 +53,21 @@ def first_pass(
     "The loss, each group's gradient times its weight in that loss, and the pass's trace."
     run, passed = Pass(passes.weights, groups, RULES), FINDINGS[passes.model].passed
     output, loss = run.forward(passes.model, passes.loss_fn, batch)
-    situation, trace = (groups, identity(passes.perturb_loss)), tuple(run.trace)
+    trace, ascended, other = tuple(run.trace), loss, passes.perturb_loss
+    if isinstance(other, OBF):  # It is a single mean, and needs no watching.
+        ascended = other(output, batch.fresh().y)
+    elif other is not None:
+        run.terms = Terms()
+        ascended = run.score(other, output, run.mark(batch.fresh().y, INPUT))
+    situation = groups, identity(other), tuple(run.trace[len(trace) :]), run.terms.sizes()
     if (situation, trace) in passed:
-        ascended = passes.perturb_loss(output, batch.fresh().y) if passes.perturb_loss else loss
         run.backward([ascended * passes.scale])
         return loss.detach(), run.gradients, trace
     if not loss.isfinite():
         raise Unreliable("the loss is not finite")
     if probed or len(passed) >= 64:
         raise NeedsLoop("the model's operations keep changing")
-    del run, output, loss  # The probe needs their memory.
+    del run, output, loss, ascended  # The probe needs their memory.
     passes.start_over()
     passed.add((situation, probe(passes, batch, groups)))
     return first_pass(passes, batch, groups, probed=True)

@@ -66,6 +66,9 @@ class Noiseless(TorchFunctionMode):
         result = func(*args, **kwargs)
         if name in ("bernoulli", "bernoulli_"):
             return result.fill_(1)
+        if name in ("randint", "multinomial"):
+            low = args[0] if name == "randint" and len(args) > 1 and type(args[1]) is int else 0
+            return result.fill_(kwargs.get("low", low))
         drawn = name in ("rand", "rand_like", "randn", "randn_like", "normal_", "uniform_")
         return (
             result.detach().fill_(0.96875).requires_grad_(result.requires_grad) if drawn else result

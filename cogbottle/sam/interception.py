@@ -60,6 +60,7 @@ SWITCHING = {
     "minimum",
     "where",
 }
+SWITCHING |= {"gt", "ge", "lt", "le", "__gt__", "__ge__", "__lt__", "__le__"}
 DIFFERENTIATING = {"grad", "backward", "register_hook"}
 
 # %% ../../nbs/ch3_sam/ref_interception.ipynb #52bf9c9a
@@ -197,6 +198,8 @@ class Pass(TorchFunctionMode):
         shared = any(map(self.is_shared, tensors))
         if name in DIFFERENTIATING or (name in TO_PYTHON and shared):
             raise NeedsLoop(f"the model or loss calls {name}")
+        if name in ("topk", "sort", "argsort") and origin == ACTIVATION and tensors[0].ndim == 1:
+            raise NeedsLoop("the model or loss ranks the examples")
         self.read_values |= name in TO_PYTHON and origin in (ACTIVATION, POOLED)
         if name in INDEXING and origin:
             indices = [*tensors[1:], *(each for each in args[1:2] if type(each) is list)]
@@ -211,13 +214,15 @@ class Pass(TorchFunctionMode):
         if origin >= COUNT:
             if any(t.ndim for t in tensors if 0 < self.origin(t) < COUNT):
                 raise NeedsLoop("a statistic of the whole batch is applied to each example")
-            if name in SWITCHING and result.requires_grad:
+            if name in SWITCHING and any(t.requires_grad for t in tensors):
                 raise NeedsLoop("the loss switches on a statistic of the whole batch")
         elif origin and (name in REDUCING or name.endswith(("_loss", "entropy", "logits", "_div"))):
             total = tensors_in(result)[0]
             if total.shape[:1] not in (tensors[0].shape[:1], (self.groups.size,)):
                 origin = COUNT if origin == INPUT else POOLED
                 self.terms.add(name, tensors, kwargs, total)
+        if origin == POOLED and getattr(result, "requires_grad", False) and not result.ndim:
+            self.terms.scalars.append(result.detach())
         if origin:
             self.mark(args[0] if name == "__setitem__" else result, origin)
         elif name in FILLING and result.shape[:1] == (self.groups.size,):
@@ -272,14 +277,18 @@ class Pass(TorchFunctionMode):
         batch = self.mark(batch.fresh(), INPUT)
         with self:
             output = batch.through(model)
-            if self.read_values:
-                raise NeedsLoop("the model reads a value of the whole batch into Python")
-            loss = loss_fn(output, batch.y)
+        if self.read_values:
+            raise NeedsLoop("the model reads a value of the whole batch into Python")
+        return output, self.score(loss_fn, output, batch.y)
+
+    def score(self, loss_fn: LossFn, output: Any, y: Any) -> Tensor:
+        with self:
+            loss = loss_fn(output, y)
         if self.refusal:
             raise NeedsLoop(self.refusal)
         if not self.terms.in_proportion():
             raise NeedsLoop("the terms of the loss count different examples")
-        return output, one_number(loss)
+        return one_number(loss)
 
     def backward(self, outputs: list[Tensor], seeds: list[Tensor] | None = None) -> None:
         "Fill `gradients`, or if `summed` their `totals`. With `seeds`, it can be called again."

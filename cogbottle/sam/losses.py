@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Values', 'SCALE', 'Visit', 'Place', 'graph_nodes', 'graph_leaves', 'rounding', 'loss_weights', 'watched_loss',
-           'example_axis', 'Survey', 'survey', 'joined', 'WholeLoss', 'Terms']
+           'example_axis', 'Survey', 'survey', 'corner', 'joined', 'WholeLoss', 'Terms']
 
 # %% ../../nbs/ch3_sam/ref_losses.ipynb #4c5bb91e
 from collections import Counter
@@ -76,13 +76,14 @@ def loss_weights(
     zero = torch.zeros_like(own_losses, dtype=dtype)
     squares = sum((own.square().sum(1) for _, own in rows), zero)
     products = sum(((whole * own).sum(1) for whole, own in rows), zero)
-    weights = (products / squares).where(squares > 0, 0.0)
+    active = squares > 1e-24  # A confident prediction's gradient can underflow.
+    weights = (products / squares).where(active, 0.0)
     error = sum((whole - weights[:, None] * own).square().sum() for whole, own in rows)
     size = sum(whole.square().sum() for whole, _ in rows)
-    if not (error <= tolerance**2 * size and torch.equal(weights > 0, squares > 0)):
+    if not (error <= tolerance**2 * size + 1e-20 and torch.equal(weights > 0, active)):
         return None
     counted = ~own_losses.isnan()  # A mean over no labels is 0 / 0.
-    flat = groups.shares(weights) * (counted & (squares == 0))
+    flat = groups.shares(weights) * (counted & ~active)
     return weights + (flat / flat.sum() * (1 - weights.sum()).clamp_min(0)).nan_to_num()
 
 # %% ../../nbs/ch3_sam/ref_losses.ipynb #bce2731a
@@ -142,7 +143,7 @@ def survey(model: nn.Module, loss_fn: LossFn, batch: Batch, groups: Groups) -> S
 
     def mark(place: Place, tensor: Tensor) -> Tensor:
         shapes[place] = None if tensor.is_nested else tensor.shape
-        if tensor.requires_grad:
+        if tensor.grad_fn is not None:
             tensor = tensor.clone()  # A node of its own, which only later code can reach.
             places[tensor.grad_fn] = place
         return tensor
@@ -153,6 +154,8 @@ def survey(model: nn.Module, loss_fn: LossFn, batch: Batch, groups: Groups) -> S
 
     with torch.compiler.set_stance("force_eager"):
         output, loss = watched_loss(model, loss_fn, batch, inside, mark, BatchNormInGroups(groups))
+        if not loss.requires_grad:
+            raise RuntimeError("the loss does not require a gradient: is this under no_grad?")
         move_buffers = remember_state(model)
         reset_buffers()
         last = batch.rows(groups.slices()[-1], groups.size)
@@ -178,19 +181,20 @@ def survey(model: nn.Module, loss_fn: LossFn, batch: Batch, groups: Groups) -> S
     )
 
 # %% ../../nbs/ch3_sam/ref_losses.ipynb #c5918bea
+def corner(values: Tensor, like: Tensor) -> Tensor:
+    "The part of `values` that has the shape of `like`, for a model that pads to the longest input."
+    return values[tuple(map(slice, like.shape))]
+
+
 def joined(of_groups: list[Values], rows: list[slice]) -> Values:
-    "The groups' values, one after another. A group that skipped a head has zeros there."
+    "The groups' values, one after another, with zeros where a group's are short or missing."
     values: Values = {}
-    for own, own_rows in zip(of_groups, rows, strict=True):
-        for place, value in own.items():
-            if place not in values:
-                values[place] = value.new_zeros(rows[-1].stop, *value.shape[1:])
-            if values[place][own_rows].shape != value.shape:
-                raise ValueError(
-                    "with m set, the model must give every group outputs of the same shape but for "
-                    "the number of examples: pad them to a fixed length"
-                )
-            values[place][own_rows] = value.detach()
+    for place in {place: None for own in of_groups for place in own}:
+        found = [(own[place], r) for own, r in zip(of_groups, rows, strict=True) if place in own]
+        _, *shape = map(max, zip(*(value.shape for value, _ in found), strict=True))
+        values[place] = found[0][0].new_zeros(rows[-1].stop, *shape)
+        for value, own_rows in found:
+            corner(values[place][own_rows], value).copy_(value.detach())
     return values
 
 
@@ -232,8 +236,8 @@ class WholeLoss:
             if (axis := self.axes.get(place)) is None:
                 return tensor
             own = tensor.movedim(axis, 0)
-            value = (own if values is None else values[place][rows]).detach().requires_grad_()
-            variables[place] = value
+            value = own if values is None else corner(values[place][rows], own)
+            value = variables[place] = value.detach().requires_grad_()
             # A loss that reads weights may also differentiate the model, so it keeps that graph.
             value = value + (own - own.detach()) if self.seen.reads_weights else value.clone()
             return value.movedim(0, axis)
@@ -249,7 +253,9 @@ class WholeLoss:
                 own_rows = tensors[i].movedim(axis, 0)[rows].movedim(0, axis)
                 tensors[i] = replace(Place(None, 1, i), own_rows)
         output = with_tensors(self.seen.output, tensors)
-        return one_number(self.loss_fn(output, batch.fresh().y)), variables
+        y = batch.fresh().y
+        with Noiseless():
+            return one_number(self.loss_fn(output, y)), variables
 
     def gradients(self, values: Values | None, group: int | None) -> tuple[Tensor, Values]:
         "The loss that `at` gives, and its gradient at each variable, times `SCALE`."
@@ -291,6 +297,7 @@ class Terms:
 
     def __init__(self) -> None:
         self.number = 0  # of the sums that have a gradient
+        self.scalars: list[Tensor] = []  # those sums, and every number that is made from them
         self.counted: list[Tensor] = []  # what the others add up, such as masks
         self.labels: list[tuple[Tensor, dict[str, Any]]] = []  # of cross-entropy, with its options
 
@@ -301,6 +308,13 @@ class Terms:
         self.number += total.numel()
         if name in ("cross_entropy", "nll_loss") and not tensors[1].is_floating_point():
             self.labels.append((tensors[1], options))
+
+    def sizes(self) -> tuple[int, ...]:
+        "Roughly how large each number is beside the last, which is the loss."
+        if self.number < 2 or not self.scalars:
+            return ()
+        ratios = (torch.stack(self.scalars) / self.scalars[-1]).abs().tolist()
+        return tuple(sum(ratio > limit for limit in (1e-4, 1e-2, 1e-1)) for ratio in ratios)
 
     def in_proportion(self) -> bool:
         "Whether all examples count alike, or else all terms count the same ones."

@@ -84,8 +84,7 @@ def literal_gradient(
             v = directions if gsam_normalized else own
             v = [part * len(y[rows]) / size for part, rows in zip(v, groups, strict=True)]
         h = [h - gsam_alpha * (v - v @ unit(h) * unit(h)) for h, v in zip(h, v, strict=True)]
-    with torch.no_grad():
-        return loss_fn(join([outputs(w, rows) for rows in groups]), y), sum(h)
+    return loss_fn(join([outputs(w, rows) for rows in groups]), y).detach(), sum(h)
 
 
 def found_gradient(model):

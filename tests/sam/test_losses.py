@@ -120,10 +120,97 @@ def test_labels_that_go_missing_only_in_a_later_batch(is_sam, network, batch, lo
     assert (is_sam(model, loss_fn, batch[0], y) == "") == (loss_fn is same_task_twice)
 
 
-def test_a_threshold_that_the_loss_reaches_only_later(is_sam, network, batch):
+def test_labels_that_go_missing_later_in_the_perturbations_loss(is_sam, network, batch):
+    model, y = network(), torch.randint(3, (10, 3))
+    assert is_sam(model, same_task_twice, batch[0], y, perturb_loss=two_tasks) == ""
+    y[1, 1] = -100
+    is_sam(model, same_task_twice, batch[0], y, perturb_loss=two_tasks)
+
+
+def flooded(z, y, level):
+    return loss if (loss := F.cross_entropy(z, y)) > level else 2 * level - loss
+
+
+def plus(term):
+    return lambda z, y, c: F.cross_entropy(z, y) + c * term(z, y)
+
+
+# A loss with a setting, which goes from the first value to the second as training proceeds.
+SCHEDULED = {
+    "flooding": (lambda z, y, level: (F.cross_entropy(z, y) - level).abs(), 0.01, 1.1),
+    "flooding in Python": (flooded, 0.01, 1.1),
+    "a contrastive term": (plus(contrastive), 0, 1),
+    "a contrastive term from nearly zero": (plus(contrastive), 1e-15, 1.0),
+    "a sum": (plus(SEPARABLE["sum"]), torch.tensor(0.0), torch.tensor(1.0)),
+    "a margin": (
+        lambda z, y, c: F.cross_entropy(z, y) + ((z - z.roll(1, 0)).abs() - c).relu().mean(),
+        50.0,
+        0.01,
+    ),
+    "the share of hard examples": (
+        lambda z, y, c: each(z, y).topk(max(1, int(c * len(y)))).values.mean(),
+        1.0,
+        0.7,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SCHEDULED)
+def test_a_loss_that_starts_to_couple_examples_later(is_sam, network, batch, name):
+    model, (loss_fn, *settings) = network(), SCHEDULED[name]
+    for setting in settings:
+        is_sam(model, lambda z, y, c=setting: loss_fn(z, y, c), *batch)
+
+
+@pytest.mark.parametrize("path", ["auto", "loop"])
+def test_a_mean_that_samples_rows_of_a_weight(network, batch, path):
     model, (x, y) = network(), batch
-    for floor in (0.0, float(F.cross_entropy(model(x), y).detach())):
-        is_sam(model, lambda z, y, b=floor: (F.cross_entropy(z, y) - b - 1e-3).abs(), x, y)
+
+    def sampled(z, y):
+        return (z * model[0].weight[torch.randint(1, 8, y.shape), :3]).sigmoid().mean()
+
+    rng_state = torch.get_rng_state()
+    sum(sampled(model(x[rows]), y[rows]) / 2 for rows in (slice(5), slice(5, 10))).backward()
+    plain = found_gradient(model)
+    model.zero_grad()
+    torch.set_rng_state(rng_state)
+    sam_backward(model, sampled, x, y, rho=0.0, m=5, path=path)
+    assert_near(found_gradient(model), plain)
+
+
+def test_a_coupled_loss_of_a_detached_output_is_refused_by_name(network, batch):
+    model = network()
+    model.register_forward_hook(lambda _, __, z: (z, z.detach()))
+    with pytest.raises(ValueError, match="detached output"):
+        sam_backward(model, lambda z, y: contrastive(z[0] + z[1], y), *batch, m=3)
+
+
+def test_a_loss_that_differentiates_the_model(network, batch):
+    def slopes(output, _):
+        z, x = output
+        return torch.autograd.grad(z.sum(), x, create_graph=True)[0].square().mean()
+
+    model, x = network(), batch[0].requires_grad_()
+    model.register_forward_hook(lambda _, inputs, z: (z, *inputs))
+    for group in x.detach().split(5):
+        sam_backward(model, slopes, group.requires_grad_(), None, rho=0.4, loss_weight=0.5)
+    expected = found_gradient(model)
+    model.zero_grad()
+    sam_backward(model, slopes, x, None, rho=0.4, m=5)
+    assert_near(found_gradient(model), expected)
+
+
+def test_a_confident_model_takes_the_fast_path(network, caplog):
+    caplog.set_level("INFO", "cogbottle.sam")
+    model, x = network().float(), torch.randn(64, 5)
+    model[-1].weight.data *= 300
+    sam_backward(model, F.cross_entropy, x, model(x).argmax(1), m=1)
+    assert caplog.text == "" and found_gradient(model).isfinite().all()
+
+
+def test_no_grad_is_an_error_as_in_plain_training(network, batch):
+    with torch.no_grad(), pytest.raises(RuntimeError, match="no_grad"):
+        sam_backward(network(), F.cross_entropy, *batch, m=3)
 
 
 def test_a_batch_with_no_counted_label_is_as_in_plain_training(network, batch):
@@ -290,6 +377,26 @@ def test_outputs_of_any_shape(name, tokens, m):
             sam_backward(model, loss_fn, (words, tags), tags, rho=0.4, m=m, path=path), loss
         )
         assert_near(found_gradient(model), expected)
+
+
+@pytest.mark.parametrize("lengths", [[2, 1, 3, 1, 5], [5, 1, 3, 1, 2]], ids=str)
+@pytest.mark.parametrize("own_loss", [False, True])
+def test_outputs_padded_to_the_longest_input(lengths, own_loss):
+    def cut_loss(z, tags):
+        return tag_loss(z, tags[:, : z.shape[1]])
+
+    class Cutting(Tagger):
+        def forward(self, words, tags):
+            h = self.net[:2](words)[:, : (tags >= 0).sum(1).max()]
+            return self.finish(self.net[2](h), tags)
+
+    words, tags, model = torch.randint(9, (5, 5)), torch.randint(3, (5, 5)), Tagger()
+    tags[torch.arange(5) >= torch.tensor(lengths)[:, None]] = -100
+    _, expected = literal_gradient(model, tag_loss, words, tags, rho=0.4, m=2)
+    cutting = Cutting(cut_loss) if own_loss else Cutting()
+    cutting.net, loss_fn = model.net, (lambda loss, _: loss) if own_loss else cut_loss
+    sam_backward(cutting, loss_fn, (words, tags), tags, rho=0.4, m=2)
+    assert_near(found_gradient(model), expected)
 
 
 def test_a_model_that_shows_no_output_must_return_a_plain_mean(batch):
