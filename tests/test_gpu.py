@@ -95,7 +95,7 @@ def test_agreement_fails_on_a_device_that_computes_something_else(monkeypatch, f
 
 
 def test_agreement_fails_if_the_loop_covers_for_the_fast_path(monkeypatch):
-    monkeypatch.setattr(fast, "add_wave", None)
+    monkeypatch.setattr(fast, "both_passes", None)
     with pytest.raises(AssertionError, match="runs in a loop"):
         agreement("sam cnn fast", CPU, torch.float64)
 
@@ -112,6 +112,7 @@ def test_rounding_stays_well_inside_the_tolerance(name, monkeypatch):
 def waits_in_a_step(name, **sizes):
     with pretend_gpu() as waits:
         case = build(name, **sizes).to(META)
+        case.step()  # The first step of SAM also probes the model.
         waits.clear()
         case.step()
     return waits.total()
@@ -120,14 +121,14 @@ def waits_in_a_step(name, **sizes):
 @every_case
 def test_waits_grow_with_neither_the_batch_nor_the_parameters(name):
     small, large = waits_in_a_step(name), waits_in_a_step(name, batch=32, layers=2)
-    assert large <= small
+    more_groups = 2 * ("loop" in name)  # The loop waits once for each group.
+    assert large <= small + more_groups
     levels = 20 * name.startswith("il tensor")  # these group the nodes of each level of the trees
-    assert small <= (3 + 7 * levels if name.startswith("il") else 0 if "loop" in name else 2)
+    assert small <= (3 + 7 * levels if name.startswith("il") else 11 if "loop" in name else 2)
 
 
-@pytest.mark.parametrize("name, count", [("sam", 1), ("obf", 2), ("gsam", 1)])
-def test_the_fast_path_waits_no_more_for_more_waves(monkeypatch, name, count):
-    monkeypatch.setattr(fast, "chunks_in_a_wave", lambda size, chunks: 2)
+@pytest.mark.parametrize("name, count", [("sam", 1), ("obf", 1), ("gsam", 2)])
+def test_the_fast_path_waits_only_to_check_its_norms(name, count):
     assert waits_in_a_step(f"{name} cnn fast", batch=12) == count
 
 
@@ -137,7 +138,7 @@ def test_a_wait_for_each_parameter_is_noticed(monkeypatch):
         return [part / length for part in vector]
 
     monkeypatch.setattr(variants, "unit", unit)
-    assert waits_in_a_step("sam cnn loop", layers=2) > waits_in_a_step("sam cnn loop") > 3
+    assert waits_in_a_step("sam cnn loop", layers=2) > waits_in_a_step("sam cnn loop") > 11
 
 
 @pytest.mark.trains

@@ -190,7 +190,7 @@ class Pass(TorchFunctionMode):
                 tensors.append(argument)
             elif isinstance(argument, tuple | list):
                 tensors += [each for each in argument if isinstance(each, Tensor)]
-            elif isinstance(argument, float) and argument == 0:  # It may switch a term off.
+            elif isinstance(argument, int | float) and argument == 0:  # a term off, or axis 0
                 self.trace.append(None)
         if name in CONVERTING:
             tensors = tensors[:1]

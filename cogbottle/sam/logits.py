@@ -8,12 +8,12 @@ __all__ = ['IGNORED', 'LossCalls', 'logits_and_labels']
 # %% ../../nbs/ch3_sam/ref_logits.ipynb #74ae79c3
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd.graph import GradientEdge, get_gradient_edge
+from torch.autograd.graph import GradientEdge, Node, get_gradient_edge
 from torch.overrides import TorchFunctionMode
 
 from ..lab.errors import UsageError
@@ -107,7 +107,7 @@ def _aligned_with(loss: Tensor, logits: Tensor, y: Tensor, axes: list[int]) -> t
         source = get_gradient_edge(logits)
         # Accelerate casts the logits that it returns after the model has computed its loss.
         while source.node.name() in ("ToCopyBackward0", "CloneBackward0"):
-            source = GradientEdge(*source.node.next_functions[0])
+            source = GradientEdge(*cast(tuple[Node, int], source.node.next_functions[0]))
         [gradient] = torch.autograd.grad(loss, source, scale, retain_graph=True, allow_unused=True)
     if gradient is not None:
         shifted = torch.cat([y[:, 1:], torch.full_like(y[:, :1], IGNORED)], dim=1)

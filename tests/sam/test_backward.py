@@ -176,3 +176,10 @@ def test_importing_the_method_loads_no_heavy_library():
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "torch" in loaded
     assert not loaded & {"matplotlib", "open_clip", "sklearn", "omegaconf", "nbdev", "IPython"}
+
+
+@pytest.mark.parametrize("wrapper", ["FullyShardedDataParallel", "FSDPModule", "DeepSpeedEngine"])
+def test_sharded_weights_are_refused_by_name(batch, wrapper):
+    sharded = type("Model", (type(wrapper, (), {}), nn.Linear), {})(5, 3).double()
+    with pytest.raises(ValueError, match=f"{wrapper} shards"):
+        sam_backward(sharded, F.cross_entropy, *batch)

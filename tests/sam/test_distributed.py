@@ -47,6 +47,9 @@ def averages_once(rank):
     alone = nn.Sequential(nn.Linear(5, 8), nn.Tanh(), nn.Linear(8, 3)).double()
     x, y = torch.randn(8, 5).double(), torch.arange(8) % 3
     parallel = nn.parallel.DistributedDataParallel(deepcopy(alone))
+    static = nn.parallel.DistributedDataParallel(deepcopy(alone), static_graph=True)
+    with pytest.raises(ValueError, match="static_graph"):
+        sam_backward(static, F.cross_entropy, x, y)
     mine, options = slice(4 * rank, 4 * rank + 4), {"rho": 0.5, "m": 2, "gsam_alpha": 0.4}
     pairs = []
 

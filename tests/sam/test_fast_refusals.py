@@ -181,6 +181,27 @@ def test_a_model_that_changes_after_it_was_probed(around, batch, middle, caplog)
     assert "runs in a loop" in caplog.text
 
 
+@pytest.mark.parametrize(
+    "middle",
+    [
+        lambda s, h: s.mixing[: len(h), : len(h)] @ h,
+        lambda s, h: torch.einsum("ab,bi->ai", s.mixing[: len(h), : len(h)], h),
+        lambda s, h: h.softmax(s.axis),
+    ],
+    ids=["matmul", "einsum", "axis"],
+)
+def test_mixing_that_begins_later_with_the_same_operations(around, batch, middle):
+    model = around(middle, mixing=torch.eye(10).double(), axis=1)
+    sam_backward(model, F.cross_entropy, *batch, m=3)
+    model.mixing, model.axis = model.mixing + 0.3, 0
+    found = []
+    for path in ("auto", "loop"):
+        model.zero_grad()
+        sam_backward(model, F.cross_entropy, *batch, rho=0.5, m=3, path=path)
+        found.append(model.first.weight.grad)
+    torch.testing.assert_close(*found)
+
+
 def in_mixed_precision(self, h):
     with torch.autocast("cpu"):
         return h + (h.float() @ torch.eye(24)).double()
