@@ -83,11 +83,12 @@ def listed(heading: str, found: list[Finding]) -> list[str]:
 
 
 def scale(names: list[str], records: Records) -> str:
-    by_recipe: dict[str, str] = {}
-    for record in map(records, names):
-        recipe = record["recipe"]
-        by_recipe.setdefault(recipe, declared()["scale"][recipe].format(**record["config"]))
-    return f"**Scale:** {'; and '.join(by_recipe.values())}."
+    scales, described = declared()["scale"], dict[str, str]()
+    for name in names:
+        record, family = records(name), name.partition("/")[0]
+        key = family if family in scales else record["recipe"]
+        described.setdefault(key, scales[key].format(**record["config"]))
+    return f"**Scale:** {'; and '.join(described.values())}."
 
 
 def commands(claim: Claim, names: list[str], records: Records) -> str:
