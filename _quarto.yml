@@ -54,6 +54,7 @@ website:
           - nbs/ch3_sam/l10_cifar.ipynb
           - nbs/ch3_sam/l11_imagenet.ipynb
           - nbs/ch3_sam/l12_optimizer.ipynb
+          - nbs/ch3_sam/l13_text.ipynb
       - section: "4. SPARO"
         contents:
           - nbs/ch4_sparo/l01_world.ipynb
