@@ -133,7 +133,7 @@ class TextClassifier(nn.Module):
     "`model(**model.tokenize(texts))` gives logits, with a column for each of `model.classes`."
 
     classes: list[str]
-    head: list[nn.Parameter]  # the weights that are new for these classes
+    last_layer: list[nn.Parameter]  # the weights that give the logits
 
     def assemble(self, network: Any, tokenizer: Any, head: Sequence[str], lora_rank: int) -> None:
         with TemporaryDirectory() as folder:
@@ -144,7 +144,9 @@ class TextClassifier(nn.Module):
         self.description = json.dumps({"files": files, "head": head, "lora_rank": lora_rank})
         self.classes = [name for _, name in sorted(network.config.id2label.items())]
         self.tokenizer, self.lora_rank = tokenizer, lora_rank
-        self.head = [network.get_parameter(name) for name in head]
+        layers = (network.get_submodule(name.rpartition(".")[0]) for name in reversed(head))
+        outputs = (each for each in layers if getattr(each, "out_features", 0) == len(self.classes))
+        self.last_layer = list(next(outputs, nn.Identity()).parameters())
         self.network = _with_lora(network, lora_rank, head) if lora_rank else network
 
     def get_extra_state(self) -> Tensor:
@@ -198,10 +200,12 @@ class TextClassifier(nn.Module):
         self.tokenizer.save_pretrained(folder)
 
 # %% ../../nbs/ch3_sam/ref_text_models.ipynb #186dc79f
-def _renew_last_layer(layer: nn.Linear, loss: str) -> None:
-    nn.init.normal_(layer.weight, std=0.02)
-    if layer.bias is not None:
-        nn.init.constant_(layer.bias, -math.log(layer.out_features - 1) if loss == "sigmoid" else 0)
+def _renew(last_layer: Sequence[nn.Parameter], loss: str) -> None:
+    for weight in last_layer:
+        if weight.ndim > 1:
+            nn.init.normal_(weight, std=0.02)
+        else:
+            nn.init.constant_(weight, -math.log(len(weight) - 1) if loss == "sigmoid" else 0)
 
 
 def pretrained_classifier(
@@ -228,10 +232,7 @@ def pretrained_classifier(
                 raise ValueError(f"its weights do not fit its configuration, at {name}")
         names = [name for name, _ in network.named_parameters()]
         head = [name for name in names if name in untrained or not name.startswith(body)]
-        layers = [network.get_submodule(name.rpartition(".")[0]) for name in head]
-        outputs = [each for each in layers if getattr(each, "out_features", 0) == len(classes)]
-        for layer in outputs[-1:]:
-            _renew_last_layer(layer, loss)
         classifier = TextClassifier()
         classifier.assemble(network, tokenizer, head, lora_rank)
+    _renew(classifier.last_layer, loss)
     return classifier

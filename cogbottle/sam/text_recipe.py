@@ -57,9 +57,9 @@ class TextSettings(SpeedSettings):
         None, "passes over the texts; None is 3, or 200 steps if that is more [ours]", above=0
     )
     batch_size: int = setting(16, "texts in a step, over all processes [ours]", low=1)
-    lr: float = setting(5e-5, "peak learning rate of the pretrained weights [ours]", above=0)
-    lr_lora: float = setting(5e-4, "peak learning rate of LoRA's adapters [ours]", above=0)
-    lr_head: float = setting(3e-3, "peak learning rate of the new layers [ours]", above=0)
+    lr: float = setting(1e-4, "peak learning rate, without LoRA [ours]", above=0)
+    lr_lora: float = setting(5e-4, "peak learning rate, with LoRA [ours]", above=0)
+    lr_head: float = setting(1e-2, "peak learning rate of the last layer [ours]", above=0)
     warmup: float = setting(0.1, "share of the steps that warm up [ours]", low=0, below=1)
     weight_decay: float = setting(0.01, "AdamW's weight decay [ours]", low=0)
     decay: float = setting(1.0, "weight decay of the arm decay [ours]", low=0)
@@ -92,10 +92,10 @@ SCORED = 2000  # training texts behind `accuracy_train` and `memorised`
 
 def optimizer_for(model: TextClassifier, s: TextSettings, decay: float) -> torch.optim.AdamW:
     "Each group keeps its `peak` learning rate. Biases and gains do not decay."
-    head, groups = set(map(id, model.head)), dict[tuple[float, float], list[Tensor]]()
+    last, groups = set(map(id, model.last_layer)), dict[tuple[float, float], list[Tensor]]()
     for weight in model.parameters():
         if weight.requires_grad:
-            peak = s.lr_head if id(weight) in head else s.lr_lora if s.lora_rank else s.lr
+            peak = s.lr_head if id(weight) in last else s.lr_lora if s.lora_rank else s.lr
             groups.setdefault((peak, decay if weight.ndim > 1 else 0.0), []).append(weight)
     options = [{"params": w, "peak": peak, "weight_decay": d} for (peak, d), w in groups.items()]
     return torch.optim.AdamW(options, fused=True)
@@ -262,7 +262,7 @@ class TextTrainer(Trainer):
 BANKING77 = {
     **{"model": "google/bert_uncased_L-2_H-128_A-2", "max_length": 20, "bf16": True},
     **{"limit": 768, "label_noise": 0.4, "epochs": 16.0, "batch_size": 32},
-    **{"lr": 5e-4, "lr_head": 1e-2, "rho": 0.05},
+    **{"lr": 5e-4, "rho": 0.05},
 }
 QUICK = {"limit": 512, "epochs": 1.0, "validation": 0.0, "early_stopping": False}
 
