@@ -88,6 +88,9 @@ def add_total(
                 totals[weight] = torch.zeros_like(weight)
             totals[weight].index_add_(0, left, right.to(weight.dtype))
             return
+        if weight in totals and weight.ndim == 2 and weight.dtype == left.dtype:
+            totals[weight].addmm_(left.mT, right)  # In place, it needs no weight-sized copy.
+            return
         total = torch.mm(left.mT, right).view(weight.shape)
     if weight in totals:
         totals[weight].add_(total)
