@@ -147,7 +147,7 @@ def _rows(table: Table, split: str, request: Request) -> Iterator[tuple[str, Row
 
 
 def _read(folder: Path, request: Request, notes: list[str]) -> dict[str, list[Row]]:
-    found, blank = defaultdict[str, list[Row]](list), []
+    found, blank = defaultdict[str, list[Row]](list), list[Row]()
     for named, table in _tables(folder, request, notes).items():
         texts, labels = (table.header[table.column(names) or 0] for names in request.columns)
         notes += [*table.notes, f"the texts are column {texts}, and the labels column {labels}"]
