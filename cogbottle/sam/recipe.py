@@ -93,7 +93,7 @@ def memorised(model: nn.Module, split: Digits) -> float:
 
 # %% ../../nbs/ch3_sam/ref_recipe.ipynb #1adfc00a
 def random_backward(model: nn.Module, x: Tensor, y: Tensor, rho: float, m: int) -> Tensor:
-    "Add each chunk's gradient at a random point `rho` away. Returns the unperturbed loss."
+    "Add each group's gradient at a random point `rho` away. Returns the unperturbed loss."
     weights: list[Tensor] = list(model.parameters())
     for images, labels in zip(x.split(m), y.split(m), strict=True):
         with perturbed(weights, unit([torch.randn_like(weight) for weight in weights]), rho):

@@ -141,11 +141,13 @@ def code(root):
 
 def test_the_notebooks_import_no_development_tool(root, code):
     project = tomllib.loads((root / "pyproject.toml").read_text("utf-8"))["project"]
+    extras = project["optional-dependencies"]
+    assert "cogbottle[transformers]" in extras["notebooks"]
     library, extra = (
         {re.match(r"[\w-]+", line)[0] for line in lines}
-        for lines in (project["dependencies"], project["optional-dependencies"]["notebooks"])
+        for lines in (project["dependencies"] + extras["transformers"], extras["notebooks"])
     )
-    assert extra == set(NOTEBOOK_TOOLS)
+    assert extra == {"cogbottle", *NOTEBOOK_TOOLS}
     allowed = {"cogbottle", *sys.stdlib_module_names, *BROUGHT_ALONG}
     for module, packages in packages_distributions().items():
         if {package.lower() for package in packages} & (library | extra):
