@@ -45,7 +45,9 @@ def test_the_manual_quotes_the_record_on_shapes_syget(root, metric):
     assert re.search(row, (root / "docs/data.md").read_text("utf-8"))
 
 
-@pytest.mark.parametrize("name", ["sam-cifar10n", "sam-cifar-pairs", "sam-cifar10-finetune"])
+@pytest.mark.parametrize(
+    "name", ["sam-cifar10n", "sam-cifar-pairs", "sam-cifar-pairs-overfit", "sam-cifar10-finetune"]
+)
 def test_the_page_on_recipes_quotes_the_classifiers_records(root, name):
     record = read_record(root / "results" / f"{name}.json")
     page = (root / "docs/recipes.md").read_text("utf-8")
