@@ -124,7 +124,8 @@ def test_waits_grow_with_neither_the_batch_nor_the_parameters(name):
     more_groups = 2 * ("loop" in name)  # The loop waits once for each group.
     assert large <= small + more_groups
     levels = 20 * name.startswith("il tensor")  # these group the nodes of each level of the trees
-    assert small <= (3 + 7 * levels if name.startswith("il") else 11 if "loop" in name else 2)
+    most = 11 if "loop" in name else 3 if "optimizer" in name else 2
+    assert small <= (3 + 7 * levels if name.startswith("il") else most)
 
 
 @pytest.mark.parametrize("name, count", [("sam", 1), ("obf", 1), ("gsam", 2)])

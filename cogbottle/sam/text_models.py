@@ -223,6 +223,7 @@ def pretrained_classifier(
             state_dict={name: w for file in files for name, w in load_file(file).items()},
             dtype=torch.get_default_dtype(),
             ignore_mismatched_sizes=True,
+            use_kernels=False,  # or it may fetch compiled layers from the hub, and run them
             output_loading_info=True,
         )
         untrained = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
