@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['LossFn', 'parts_of', 'with_parts', 'leaves', 'tensors_in', 'map_tensors', 'with_tensors', 'unwrapped', 'arguments',
-           'call', 'one_number', 'is_array', 'lengths', 'is_sequence', 'named_parts', 'count_examples',
-           'is_one_per_example', 'rows_of', 'Batch']
+           'call', 'one_number', 'is_array', 'is_sequence', 'named_parts', 'count_examples', 'is_one_per_example',
+           'rows_of', 'fresh', 'Batch']
 
 # %% ../../nbs/ch3_sam/ref_batches.ipynb #11be4fa1
 import dataclasses
@@ -116,14 +116,6 @@ def is_array(part: Any) -> bool:
     return isinstance(part, Tensor | np.ndarray) and part.ndim > 0
 
 
-def lengths(batch: Any) -> list[int]:
-    "The first dimension of each tensor in `batch` that has one."
-    found = [len(leaf) for leaf in leaves(batch) if is_array(leaf)]
-    if not found:
-        raise ValueError("the batch holds no tensor with a dimension for its examples")
-    return found
-
-
 def is_sequence(part: Any) -> bool:
     "Whether `part` is a list or tuple that could have one entry for each example."
     return isinstance(part, tuple | list) and not (isinstance(part, Size) or hasattr(part, "_make"))
@@ -148,7 +140,7 @@ def count_examples(parts: list[Any]) -> int:
         raise ValueError("the batch holds no tensor, array or list with an entry for each example")
     if records := [entries for entries in sequences if not any(map(is_array, entries))]:
         return len(records[0])
-    inner = lengths(sequences)
+    inner = [len(leaf) for leaf in leaves(sequences) if is_array(leaf)]
     return inner[0] if len(set(inner)) == 1 else len(sequences[0])
 
 # %% ../../nbs/ch3_sam/ref_batches.ipynb #7f5518ef
@@ -194,6 +186,11 @@ def rows_of(part: Any, rows: slice, size: int) -> Any:
     return part
 
 # %% ../../nbs/ch3_sam/ref_batches.ipynb #a4bbd4e2
+def fresh(tree: Any) -> Any:
+    "A copy, so that a model or loss that works in place cannot spoil the next pass."
+    return map_tensors(lambda t: t if t.requires_grad else t.clone(), tree)
+
+
 class Batch(NamedTuple):
     "The model's arguments and the loss's targets."
 
@@ -211,8 +208,7 @@ class Batch(NamedTuple):
         return Batch(args, rows_of(self.kwargs, rows, size), rows_of(self.y, rows, size))
 
     def fresh(self) -> "Batch":
-        "A copy, so that a model or loss that works in place cannot spoil the next pass."
-        twin: Batch = map_tensors(lambda t: t if t.requires_grad else t.clone(), self)
+        twin: Batch = fresh(self)
         return twin
 
     def through(self, model: nn.Module) -> Any:

@@ -19,6 +19,7 @@ from torch.autograd.graph import disable_saved_tensors_hooks
 
 from cogbottle.sam.batches import (
     Batch,
+    fresh,
     tensors_in,
 )
 from .gradients import Gradients, NeedsLoop, add_total, dots, times
@@ -55,10 +56,10 @@ def first_pass(
     output, loss = run.forward(passes.model, passes.loss_fn, batch)
     trace, ascended, other = tuple(run.trace), loss, passes.perturb_loss
     if isinstance(other, OBF):  # It is a single mean, and needs no watching.
-        ascended = other(output, batch.fresh().y)
+        ascended = other(output, fresh(batch.y))
     elif other is not None:
         run.terms = Terms()
-        ascended = run.score(other, output, run.mark(batch.fresh().y, INPUT))
+        ascended = run.score(other, output, run.mark(fresh(batch.y), INPUT))
     situation = groups, identity(other), tuple(run.trace[len(trace) :]), run.terms.sizes()
     if (situation, trace) in passed:
         run.backward([ascended * passes.scale])

@@ -38,6 +38,7 @@ from cogbottle.sam.batches import (
 from .guards import trainable
 from .logits import LossCalls
 from .losses import rounding
+from .vectors import precise
 
 Pair = tuple[Any, Any]  # `(x, y)`, or `(output, y)`
 Place = tuple[Any, ...]  # the keys and indices that lead to a tensor in a pair
@@ -187,8 +188,7 @@ class Joiner:
         v = torch.randn(len(gradient), generator=torch.Generator().manual_seed(0), device="cpu")
         if (along := (gradient * v.to(gradient)).sum()).requires_grad:
             grads = torch.autograd.grad(along, variables, materialize_grads=True)
-        both = torch.cat([gradient, *(part.flatten() for part in grads)]).detach()
-        return both.to(torch.promote_types(both.dtype, torch.float32))
+        return precise(torch.cat([gradient, *(part.flatten() for part in grads)]).detach())
 
     def near(self, a: Tensor, b: Tensor) -> bool:
         return bool((a - b).norm() <= self.tolerance * (a.norm() + b.norm()))

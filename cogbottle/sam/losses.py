@@ -20,6 +20,7 @@ from torch.autograd.graph import Node
 from cogbottle.sam.batches import (
     Batch,
     LossFn,
+    fresh,
     leaves,
     map_tensors,
     one_number,
@@ -253,7 +254,7 @@ class WholeLoss:
                 own_rows = tensors[i].movedim(axis, 0)[rows].movedim(0, axis)
                 tensors[i] = replace(Place(None, 1, i), own_rows)
         output = with_tensors(self.seen.output, tensors)
-        y = batch.fresh().y
+        y = fresh(batch.y)
         with Noiseless():
             return one_number(self.loss_fn(output, y)), variables
 

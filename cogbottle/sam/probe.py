@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.linalg import vector_norm
 
 from .batches import Batch, map_tensors, tensors_in
-from .gradients import NeedsLoop, column, precise
+from .gradients import NeedsLoop, column
 from .groups import Groups
 from cogbottle.sam.guards import (
     Noiseless,
@@ -31,6 +31,7 @@ from .losses import Values, WholeLoss, joined, rounding
 from .lowrank import Gradient
 from .output_bias import OBF
 from .passes import Passes
+from .vectors import precise
 
 CONTRACTING = {"matmul", "mm", "einsum", "tensordot"}
 

@@ -79,9 +79,9 @@ def _step(
         again = batch.fresh()
         return loss_weight * one_number(passes.loss_fn(again.through(passes.model), again.y))
 
-    if variant.m is None or variant.m >= batch.size():
+    if variant.m is None or variant.m >= (size := batch.size()):
         return group_step(passes, variant, batch, objective, loss_weight, is_group=False)
-    groups = Groups(batch.size(), int(variant.m))
+    groups = Groups(size, int(variant.m))
     if path == "auto" and (result := fast_step(passes, variant, batch, groups, loss_weight)):
         return result
     try:
