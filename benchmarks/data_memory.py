@@ -21,17 +21,15 @@ from PIL import Image
 from torch import Tensor, nn
 
 from cogbottle.cli.checking import check_data
-from cogbottle.data.backbones import Backbone
-from cogbottle.data.class_folders import as_bytes
-from cogbottle.data.features import cached_features
-from cogbottle.data.imagenet import read_imagenet, wordnet_labels
-from cogbottle.data.pair_order import Faults, PairOrder
-from cogbottle.data.pairs import find_pairs
-from cogbottle.data.photos import open_image
-from cogbottle.data.splits import choose_splits
-from cogbottle.lab.recipe import Run
-from cogbottle.sam.cifar_recipe import CifarDataSettings
-from cogbottle.sam.cifar_splits import Stored, read_splits
+from cogbottle.data.captions.batches import Faults, PairOrder
+from cogbottle.data.captions.pairs import find_pairs
+from cogbottle.data.images.class_folders import as_bytes
+from cogbottle.data.images.features import Backbone, cached_features
+from cogbottle.data.images.imagenet import read_imagenet, wordnet_labels
+from cogbottle.data.images.photos import open_image
+from cogbottle.data.images.splits import choose_splits
+from cogbottle.lab.training.recipe import Run
+from cogbottle.sam.recipes.cifar import CifarDataSettings, Stored, read_splits
 
 SIDE, CLASSES, SHARD, BATCH, LANES = 64, 10, 100, 100, 4
 

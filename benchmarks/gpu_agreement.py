@@ -20,11 +20,11 @@ from timm.models import VisionTransformer
 from torch import Tensor, nn
 
 from cogbottle.il.agents import Agents, Batch, interaction_losses
-from cogbottle.il.answerer import FeatureStem
-from cogbottle.il.clevr_programs import FUNCTIONS
+from cogbottle.il.datasets.clevr_programs import FUNCTIONS
 from cogbottle.il.generator import ProgramGenerator
 from cogbottle.il.modules import LIBRARIES, module_engine
-from cogbottle.lab.processes import World
+from cogbottle.il.recipes.vqa import FeatureStem
+from cogbottle.lab.training.distributed import World
 from cogbottle.sam import SAM, sam_backward
 from cogbottle.sparo import SPARO, create_clip
 from cogbottle.sparo.scale import clip_backward

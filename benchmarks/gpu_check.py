@@ -24,7 +24,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.storage import replacing
+from cogbottle.lab.records.results import atomic_write
 
 RECORD_FORMAT = 1
 SECONDS, PART_SECONDS = 450.0, 150.0  # on a GPU: for everything, and for any one part
@@ -102,7 +102,7 @@ def _line(outcome: Outcome) -> str:
 
 
 def _write(record: dict[str, Any], path: Path) -> None:
-    with replacing(path) as partial_file:
+    with atomic_write(path) as partial_file:
         partial_file.write_text(json.dumps(record, indent=1) + "\n", "utf-8")
 
 
@@ -112,8 +112,8 @@ def check(args: argparse.Namespace, scratch: Path) -> int:
     import torch
     from gpu_parts import parts, run_part
 
-    from cogbottle.lab.processes import choose_device
-    from cogbottle.lab.provenance import environment
+    from cogbottle.lab.training.distributed import choose_device
+    from cogbottle.lab.training.runs import environment
 
     if args.rehearse:
         mode, device = "rehearsal", torch.device("cpu")

@@ -14,8 +14,8 @@ from typing import Any
 import timm
 from safetensors.torch import save_file
 
-from cogbottle.il.clevr_programs import FUNCTIONS
-from cogbottle.il.closure_questions import CLEVR, ask
+from cogbottle.il.datasets.clevr_programs import FUNCTIONS
+from cogbottle.il.datasets.closure import CLEVR, ask
 
 QUESTIONS = 4096  # enough for `il-gqa` to be given its 4,000 true programs
 

@@ -18,12 +18,12 @@ from torch.utils.flop_counter import flop_registry
 
 from cogbottle.cli.catalogue import find_recipe
 from cogbottle.il.agents import Batch, interaction_losses
-from cogbottle.il.answerer import Answerer
-from cogbottle.il.clevr_programs import FUNCTIONS
-from cogbottle.il.vocabulary import Vocabulary
-from cogbottle.lab.records import format_table
+from cogbottle.il.datasets.clevr_programs import FUNCTIONS
+from cogbottle.il.datasets.questions import Vocabulary
+from cogbottle.il.recipes.vqa import Answerer
+from cogbottle.lab.records.results import format_table
 from cogbottle.sam import sam_backward
-from cogbottle.sam.imagenet_settings import settings_for
+from cogbottle.sam.recipes.imagenet import settings_for
 
 PEAK = {"fp32": 19.5e12, "bf16": 312e12}  # an A100's FLOPs a second, by NVIDIA's data sheet
 USED = {"fp32": 0.5, "bf16": 0.12}  # assumed; for bf16, as in open_clip's runs below

@@ -17,9 +17,9 @@ from timing import finished_at
 from torch import Tensor
 
 from cogbottle.cli.catalogue import find_recipe
-from cogbottle.lab.loop import Result, fit
-from cogbottle.lab.recipe import Run, Trainer
-from cogbottle.lab.settings import override
+from cogbottle.lab.training.loop import Result, fit
+from cogbottle.lab.training.recipe import Run, Trainer
+from cogbottle.lab.training.settings import override
 
 Step = Callable[[int], Mapping[str, Tensor]]
 Watcher = Callable[[Step, int], Mapping[str, Tensor]]  # takes the step of that number
@@ -50,7 +50,9 @@ def watched_fit(
         built: Trainer = trainer
         return built
 
-    with patch("cogbottle.lab.loop.choose_device", lambda name: device):  # which refuses meta
+    with patch(
+        "cogbottle.lab.training.loop.choose_device", lambda name: device
+    ):  # which refuses meta
         data = folders[-1] if folders else None
         return fit(replace(recipe, trainer=build), settings, arm, data=data, checkpoint=checkpoint)
 

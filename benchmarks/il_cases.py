@@ -7,13 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cogbottle.il.answerer import FeatureStem
-from cogbottle.il.clevr_programs import FUNCTIONS
-from cogbottle.il.closure_questions import CLEVR, ask
+from cogbottle.il.datasets.clevr_programs import FUNCTIONS
+from cogbottle.il.datasets.closure import CLEVR, ask
 from cogbottle.il.engine import Engine
 from cogbottle.il.modules import module_engine
 from cogbottle.il.programs import encode, generated_splits
-from cogbottle.il.recipe import new_engine
+from cogbottle.il.recipes.shapes import new_engine
+from cogbottle.il.recipes.vqa import FeatureStem
 
 
 class Case(NamedTuple):

@@ -14,8 +14,8 @@ from il_cases import Case, clevr_case, shapes_case
 from timing import full_precision, race, set_up
 from torch import Tensor, nn
 
-from cogbottle.il.convolutions import TokenConvolution
 from cogbottle.il.modules import LIBRARIES
+from cogbottle.il.networks.convolutions import TokenConvolution
 
 
 class SeparateConvolutions(nn.Module):

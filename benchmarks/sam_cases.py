@@ -13,7 +13,7 @@ from timm.models import VisionTransformer, create_model
 from torch import Tensor, nn
 
 from cogbottle.sam import OBF, sam_backward
-from cogbottle.sam.batches import call
+from cogbottle.sam.backward.batches import call
 
 CLASSES = 10
 RATE = 1e-9  # too small to learn, so that every turn does the same work

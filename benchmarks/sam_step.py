@@ -15,7 +15,7 @@ from sam_cases import MODELS, SMALL, VARIANTS, Case, make_case
 from timing import full_precision, relative_times, set_up
 from torch.profiler import ProfilerActivity, profile
 
-from cogbottle.sam.batches import tensors_in
+from cogbottle.sam.backward.batches import tensors_in
 
 EXTRAS = ["agreement", "loop", "memory", "peer"]
 

@@ -19,14 +19,19 @@ import open_clip
 import timm
 import torch
 
-from cogbottle.data.photos import open_image
-from cogbottle.data.sugarcrepe import Item, read_items, read_sugarcrepe, sugarcrepe_files
-from cogbottle.lab.provenance import environment
-from cogbottle.lab.records import RECORD_FORMAT, Record, RunRecord, write_record
+from cogbottle.data.captions.sugarcrepe import Item, read_items, read_sugarcrepe, sugarcrepe_files
+from cogbottle.data.images.photos import open_image
+from cogbottle.lab.records.results import RECORD_FORMAT, Record, RunRecord, write_record
+from cogbottle.lab.training.runs import environment
 from cogbottle.sparo import create_clip
-from cogbottle.sparo.bench_scores import preferences
-from cogbottle.sparo.benchmarks import evaluate_clip, find_benchmarks
-from cogbottle.sparo.stand_in import class_numbers, lay_out, misordered, pretrained_stand_in
+from cogbottle.sparo.benchmarks.evaluate import evaluate_clip, find_benchmarks
+from cogbottle.sparo.benchmarks.scores import preferences
+from cogbottle.sparo.benchmarks.stand_in import (
+    class_numbers,
+    lay_out,
+    misordered,
+    pretrained_stand_in,
+)
 
 CLIP = "hf-hub:timm/vit_base_patch32_clip_224.openai"
 RESNET = "resnet50.a1_in1k"

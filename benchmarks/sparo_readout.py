@@ -11,7 +11,7 @@ import torch
 from timing import race, set_up
 from torch import Tensor
 
-from cogbottle.lab.records import format_table
+from cogbottle.lab.records.results import format_table
 from cogbottle.sparo import SPARO
 from cogbottle.sparo.readout import literal_readout
 

@@ -12,7 +12,7 @@ import open_clip
 import torch
 from timing import race, set_up
 
-from cogbottle.lab.records import format_table
+from cogbottle.lab.records.results import format_table
 from cogbottle.sparo import create_clip
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.processes import choose_device
+from cogbottle.lab.training.distributed import choose_device
 
 
 def set_up(

@@ -142,7 +142,7 @@ def tiny(backbone, tmp_path_factory):
 def small(tiny):
     """`small(name, *overrides)` gives a recipe, its tiny settings and its data."""
     from cogbottle.cli.catalogue import find_recipe
-    from cogbottle.lab.settings import override
+    from cogbottle.lab.training.settings import override
 
     def build(name, *overrides):
         recipe, words, data = find_recipe(name), list(tiny[name]), None
@@ -208,7 +208,7 @@ def clevr_questions(split, forms):
 
 def write_clevr(parent):
     """CLEVR's published layout in miniature, with CLOSURE's beside it."""
-    from cogbottle.il.clevr_files import CATEGORIES
+    from cogbottle.il.datasets.clevr_gqa import CATEGORIES
 
     folder = parent / "CLEVR_v1.0"
     for split in ("train", "val", "test"):

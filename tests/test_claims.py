@@ -16,10 +16,10 @@ import claims_page
 import lessons
 from claims import NOT_SEEN, QUALIFIED, SEEN, Finding, compare, findings, stored, verdict
 
-from cogbottle.cli.arguments import parse
 from cogbottle.cli.catalogue import find_recipe
+from cogbottle.cli.commands import parse
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.settings import override
+from cogbottle.lab.training.settings import override
 
 CLAIMS = {claim.title: claim for part in claims.parts().values() for claim in part}
 NUMBER = r"(?<![\w/.-])\d+(?:[.,]\d+)*(?![^\W_])"  # not the digits in V1 or ResNet-50

@@ -8,9 +8,9 @@ import pytest
 
 from cogbottle.cli.catalogue import find_recipe
 from cogbottle.cli.commands import main
-from cogbottle.cli.models import settings_of
-from cogbottle.lab.leads import lead
-from cogbottle.lab.records import arms_of, mean_and_spread, read_record, scores
+from cogbottle.cli.running import settings_of
+from cogbottle.lab.records.results import arms_of, mean_and_std, read_record, scores
+from cogbottle.lab.teaching.plots import paired_difference
 
 
 @pytest.mark.trains
@@ -33,14 +33,14 @@ def test_the_readme_quotes_the_records(root):
         record = read_record(root / "results" / f"{recipe}.json")
         for cell in cells.split(", "):
             arm, quoted = cell.split(" ", 1)
-            assert quoted == mean_and_spread(scores(record, arm, metric)), (recipe, metric, arm)
+            assert quoted == mean_and_std(scores(record, arm, metric)), (recipe, metric, arm)
 
 
 @pytest.mark.parametrize("metric", ["program_accuracy", "accuracy_ood", "accuracy_iid"])
 def test_the_manual_quotes_the_record_on_shapes_syget(root, metric):
     record = read_record(root / "results/il-shapes-syget.json")
     baseline, il = (scores(record, arm, metric) for arm in ("baseline", "il"))
-    cells = f"| {mean_and_spread(baseline)} | {mean_and_spread(il)} | {lead(il, baseline)} |"
+    cells = f"| {mean_and_std(baseline)} | {mean_and_std(il)} | {paired_difference(il, baseline)} |"
     row = rf"\| `{metric}` \|[^|]*{re.escape(cells)}"
     assert re.search(row, (root / "docs/data.md").read_text("utf-8"))
 
@@ -52,7 +52,7 @@ def test_the_page_on_recipes_quotes_the_classifiers_records(root, name):
     record = read_record(root / "results" / f"{name}.json")
     page = (root / "docs/recipes.md").read_text("utf-8")
     (row,) = (line for line in page.splitlines() if line.startswith(f"| `results/{name}.json`"))
-    quoted = [mean_and_spread(scores(record, arm, "accuracy")) for arm in arms_of(record)]
+    quoted = [mean_and_std(scores(record, arm, "accuracy")) for arm in arms_of(record)]
     assert " | ".join(quoted) in row
 
 
@@ -61,7 +61,7 @@ def test_the_pages_quote_the_record_of_the_small_clip(root):
     assert settings_of(record) == find_recipe("sparo-clip").preset("small")
     page = (root / "docs/recipes.md").read_text("utf-8")
     for metric in ("retrieval", "retrieval_text_to_image_10", "retrieval_image_to_text_10"):
-        quoted = [mean_and_spread(scores(record, arm, metric)) for arm in arms_of(record)]
+        quoted = [mean_and_std(scores(record, arm, metric)) for arm in arms_of(record)]
         assert re.search(rf"\| `{metric}` \|[^|]*\| {re.escape(' | '.join(quoted))} \|", page)
 
 

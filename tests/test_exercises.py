@@ -10,7 +10,7 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from cogbottle.lab.exercises import check
+from cogbottle.lab.teaching.exercises import check
 from tools.attempts import attempt
 from tools.exercise_tests import mistakes
 
@@ -46,7 +46,7 @@ def test_a_bad_check_is_caught(checked, says, complaint):
 def test_the_attempts_run_in_the_lessons_kernel(tmp_path):
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
     shutil.copytree(ROOT / "tools", tmp_path / "tools")
-    blank = "from cogbottle.lab.exercises import check\nx = None\nsolved = check(x, 3, '')"
+    blank = "from cogbottle.lab.teaching.exercises import check\nx = None\nsolved = check(x, 3, '')"
     cells = [nbformat.v4.new_code_cell(source) for source in (blank, "#| solution\nx = 3") * 3]
     for folder in ("chapter", "tests/mistakes"):
         (tmp_path / folder).mkdir(parents=True)

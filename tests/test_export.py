@@ -36,6 +36,6 @@ def test_edited_orphaned_and_missing_modules_are_caught(exported):
     package = dict(exported)
     package["cogbottle/lab/errors.py"] += "edited = True\n"
     package["cogbottle/lab/orphan.py"] = ""
-    del package["cogbottle/lab/loop.py"]
+    del package["cogbottle/lab/training/loop.py"]
     names = [Path(name).stem for name in stale(package, exported)]
     assert names == ["errors", "loop", "orphan"]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from matplotlib.figure import Figure
 
-from cogbottle.lab.widgets import Sliders, slider
+from cogbottle.lab.teaching.widgets import Sliders, slider
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tools"))
 from flipbooks import ROOT, Control, Flipbook, ends_in_widget, flipbooks

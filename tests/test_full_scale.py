@@ -13,9 +13,9 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "benchmarks"))
 
 import gpu_hours
 
-from cogbottle.cli.arguments import parse
 from cogbottle.cli.catalogue import find_recipe
-from cogbottle.lab.settings import override
+from cogbottle.cli.commands import parse
+from cogbottle.lab.training.settings import override
 
 PAGE = (Path(__file__).parents[1] / "docs/full-scale.md").read_text("utf-8")
 ESTIMATES = re.findall(r"^\| `([\w -]+)` \| ([\d,]+ \| .*) \|$", PAGE, re.MULTILINE)

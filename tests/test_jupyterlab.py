@@ -12,7 +12,7 @@ import pytest
 
 CELL = """
 import torch
-from cogbottle.sam.widgets import explore_pushes
+from cogbottle.sam.plots.widgets import explore_pushes
 explore_pushes(torch.linspace(-1, 1, 10), label=3, rival=8)
 """
 

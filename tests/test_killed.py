@@ -15,9 +15,9 @@ import torch
 
 from cogbottle import load_model
 from cogbottle.cli.commands import main
-from cogbottle.lab.checkpoints import load_checkpoint
-from cogbottle.lab.loop import fit
-from cogbottle.lab.records import read_record
+from cogbottle.lab.records.checkpoints import load_checkpoint
+from cogbottle.lab.records.results import read_record
+from cogbottle.lab.training.loop import fit
 
 pytestmark = [pytest.mark.trains, pytest.mark.skipif(os.name != "posix", reason="POSIX signals")]
 

@@ -15,7 +15,7 @@ PRETEND = f"""
 import sys
 sys.path.append({str(Path(__file__).parents[1] / "benchmarks")!r})
 import pretend_gpu as _gpu
-import cogbottle.lab.processes as _processes
+import cogbottle.lab.training.distributed as _processes
 _choose = _processes.choose_device
 _processes.choose_device = lambda name="auto": _gpu.META if name == "auto" else _choose(name)
 _block = _gpu.pretend_gpu()

@@ -14,8 +14,8 @@ import pytest
 import yaml
 
 import cogbottle
-from cogbottle.cli.arguments import _parser
 from cogbottle.cli.catalogue import MODULES, find_recipe
+from cogbottle.cli.commands import _parser
 
 PINS = Path(__file__).with_name("public.yaml")
 HEADER = "# What users rely on. To pin additions: python tests/test_public.py\n"

@@ -7,10 +7,11 @@ import torch
 
 from cogbottle import load_model
 from cogbottle.cli.catalogue import MODULES, find_recipe
-from cogbottle.lab.loop import fit
-from cogbottle.lab.records import read_record, scores
-from cogbottle.lab.runs import run_recipe
-from cogbottle.lab.settings import experiment
+from cogbottle.lab.records.migration import stored_config
+from cogbottle.lab.records.results import read_record, scores
+from cogbottle.lab.training.loop import fit
+from cogbottle.lab.training.runs import run_recipe
+from cogbottle.lab.training.settings import experiment
 
 FULL_SCALE = ("il-clevr", "il-gqa")  # never run with their defaults, which need a GPU
 NO_RECORD = (*FULL_SCALE, "sam-forgetting", "sam-imagenet", "sam-text", "sparo-clip")
@@ -40,7 +41,7 @@ def test_the_defaults_are_the_settings_of_the_record(root, recipe):
         # The record predates these. CIFAR-10 has ten classes and no lists, and there is no init.
         moot = {"classes": 10, "split_lists": False, "inherit": False}
         defaults |= {name: value for name, value in moot.items() if name in defaults}
-    assert experiment(recipe.unrecorded | record["config"]) == experiment(defaults)
+    assert experiment(stored_config(record)) == experiment(defaults)
     for arm in recipe.default_arms:
         assert all(len(scores(record, arm, metric)) >= 5 for metric in recipe.metrics)
 

@@ -15,17 +15,18 @@ import venv
 import pytest
 
 from cogbottle.cli.course import course_files
-from cogbottle.cli.parts import PARTS
+from cogbottle.cli.demo import PARTS
 
 pytestmark = pytest.mark.slow
 both_ways = pytest.mark.parametrize("way", ["wheel", "git"])
 
 DEVELOPMENT_TOOLS = {"nbdev", "fastcore", "pytest", "nbval", "jupytext", "hypothesis", "beartype"}
 # Between them they read records, weights and the package's own files, and show a widget.
-NOTEBOOKS = ("index", "ch1_motivation/ref_task_page", "ch4_sparo/ref_widget", "cli/course")
+NOTEBOOKS = ("index", "ch1_motivation/plots/task_page", "ch4_sparo/plots/explorer", "cli/course")
 TINY_DEMO = """
 import dataclasses, sys
-from cogbottle.cli import commands, parts
+from cogbottle.cli import commands
+from cogbottle.cli import demo as parts
 parts.PARTS = [dataclasses.replace(p, seeds=1, overrides={tiny}[p.recipe]) for p in parts.PARTS]
 sys.exit(commands.main(["demo"]))
 """

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from cogbottle.lab.checkpoints import load_checkpoint
-from cogbottle.lab.records import read_record
+from cogbottle.lab.records.checkpoints import load_checkpoint
+from cogbottle.lab.records.results import read_record
 
 STAND_INS = {
     "scontrol": "echo 127.0.0.1; echo 127.0.0.1",

@@ -8,10 +8,10 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
-from cogbottle.data import pair_batches
-from cogbottle.il.convolutions import TokenConvolution
-from cogbottle.lab.loop import fit
-from cogbottle.lab.recipe import Run
+from cogbottle.data.captions import batches as pair_batches
+from cogbottle.il.networks.convolutions import TokenConvolution
+from cogbottle.lab.training.loop import fit
+from cogbottle.lab.training.recipe import Run
 
 pytestmark = pytest.mark.trains
 

@@ -14,11 +14,11 @@ import torch
 from cogbottle import load_model
 from cogbottle.cli.catalogue import find_recipe
 from cogbottle.cli.commands import main
-from cogbottle.cli.models import settings_of
-from cogbottle.lab.recipe import Run
-from cogbottle.lab.records import read_record
-from cogbottle.lab.runs import run_recipe
-from cogbottle.lab.settings import experiment
+from cogbottle.cli.running import settings_of
+from cogbottle.lab.records.results import read_record
+from cogbottle.lab.training.recipe import Run
+from cogbottle.lab.training.runs import run_recipe
+from cogbottle.lab.training.settings import experiment
 
 STORED = Path(__file__).parent / "stored"
 every_folder = pytest.mark.parametrize(

@@ -15,11 +15,11 @@ import pytest
 import torch
 from PIL import Image
 
-from cogbottle.data import features as feature_cache
-from cogbottle.data.backbones import Backbone
-from cogbottle.data.splits import Pool
+from cogbottle.data.images import features as feature_cache
+from cogbottle.data.images.features import Backbone
+from cogbottle.data.images.splits import Pool
 from cogbottle.sparo import create_encoder
-from cogbottle.sparo.token_cache import cached_splits
+from cogbottle.sparo.recipes.frozen import cached_splits
 
 CPU, STORED = torch.device("cpu"), Path(__file__).parent / "stored/caches1"
 

@@ -19,9 +19,9 @@ from torch.nn.parallel import DistributedDataParallel
 
 from cogbottle.cli.catalogue import MODULES, find_recipe
 from cogbottle.cli.commands import main
-from cogbottle.lab.checkpoints import load_checkpoint
-from cogbottle.lab.processes import join_world
-from cogbottle.lab.records import read_record
+from cogbottle.lab.records.checkpoints import load_checkpoint
+from cogbottle.lab.records.results import read_record
+from cogbottle.lab.training.distributed import join_world
 
 pytestmark = pytest.mark.trains
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import lessons
 
 PAGE = lessons.ROOT / "docs/bibliography.md"
-ALL_SOURCES = ("ch1_motivation/ref_humans", "ch5_outlook/l05_reading")  # from top to bottom
+ALL_SOURCES = ("ch1_motivation/datasets/humans", "ch5_outlook/l05_reading")  # from top to bottom
 OPENING = """\
 # Bibliography
 

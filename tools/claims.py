@@ -11,9 +11,9 @@ import torch
 from lessons import ROOT
 
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.leads import lead
-from cogbottle.lab.records import Record, read_record, scores
-from cogbottle.sam.forgetting_recipe import THRESHOLDS, correlations
+from cogbottle.lab.records.results import Record, read_record, scores
+from cogbottle.lab.teaching.plots import paired_difference
+from cogbottle.sam.recipes.forgetting import THRESHOLDS, correlations
 
 SEEN, QUALIFIED = "seen at small scale", "seen at small scale, with reservations"
 NOT_SEEN, FULL_SCALE = "not seen", "needs full scale"
@@ -90,7 +90,7 @@ def compare(
     seeds = sorted(a.keys() & b.keys())
     pairs = [[side[seed] for seed in seeds] for side in (a, b)]
     scale, unit = (1, "") if metric == "sharpness" else (100, "%")
-    mean, low, high = (points * scale / 100 for points in lead(*pairs))
+    mean, low, high = (points * scale / 100 for points in paired_difference(*pairs))
     means = " against ".join(f"{scale * fmean(side):.1f}{unit}" for side in pairs)
     what = what.format(
         ours=records(our_names[0])["config"], theirs=records(their_names[0])["config"]

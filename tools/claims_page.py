@@ -21,7 +21,7 @@ from claims import (
     verdict,
 )
 
-from cogbottle.sparo.published import ARMS, PUBLISHED, TRAINING_SETS
+from cogbottle.sparo.plots.published import ARMS, PUBLISHED, TRAINING_SETS
 
 PAGE = lessons.ROOT / "docs/claims.md"
 OPENING = """\
@@ -45,7 +45,8 @@ MEANINGS = {
 RULE = f"""\
 Our figures are **measured**, and computed from the records in `results/`. A comparison is one
 side's mean lead over the other, on the seeds that they share, with its
-[paired 95% interval](../nbs/lab/leads.ipynb). Leads are in percentage points, except for sharpness.
+[paired 95% interval](../nbs/lab/teaching/plots.ipynb).
+Differences are in percentage points, except for sharpness.
 
 - A comparison **holds** (✓) if its whole interval lies above zero, and otherwise does not (✗).
 - One marked *expected level* holds if its interval includes zero. That is weak evidence, so it

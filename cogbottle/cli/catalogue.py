@@ -10,27 +10,27 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ..lab.errors import require_name
-from ..lab.records import format_table
+from ..lab.records.results import format_table
 
 if TYPE_CHECKING:
-    from cogbottle.lab.recipe import Recipe
+    from cogbottle.lab.training.recipe import Recipe
 
 MODULES = {
-    "il-shapes": "cogbottle.il.recipe",
-    "il-closure": "cogbottle.il.closure_recipe",
-    "il-clevr": "cogbottle.il.clevr_recipe",
-    "il-gqa": "cogbottle.il.gqa_recipe",
-    "sam-digits": "cogbottle.sam.recipe",
-    "sam-cifar10": "cogbottle.sam.cifar_recipe",
-    "sam-forgetting": "cogbottle.sam.forgetting_recipe",
-    "sam-imagenet": "cogbottle.sam.imagenet_recipe",
-    "sam-text": "cogbottle.sam.text_recipe",
-    "sparo-shapes": "cogbottle.sparo.recipe",
-    "sparo-frozen": "cogbottle.sparo.frozen_recipe",
-    "sparo-clip": "cogbottle.sparo.clip_recipe",
-    "outlook-bottleneck": "cogbottle.outlook.bottleneck_recipe",
-    "outlook-forgetting": "cogbottle.outlook.forgetting_recipe",
-    "outlook-slots": "cogbottle.outlook.slots_recipe",
+    "il-shapes": "cogbottle.il.recipes.shapes",
+    "il-closure": "cogbottle.il.recipes.closure",
+    "il-clevr": "cogbottle.il.recipes.clevr",
+    "il-gqa": "cogbottle.il.recipes.gqa",
+    "sam-digits": "cogbottle.sam.recipes.digits",
+    "sam-cifar10": "cogbottle.sam.recipes.cifar",
+    "sam-forgetting": "cogbottle.sam.recipes.forgetting",
+    "sam-imagenet": "cogbottle.sam.recipes.imagenet",
+    "sam-text": "cogbottle.sam.recipes.text",
+    "sparo-shapes": "cogbottle.sparo.recipes.shapes",
+    "sparo-frozen": "cogbottle.sparo.recipes.frozen",
+    "sparo-clip": "cogbottle.sparo.recipes.clip",
+    "outlook-bottleneck": "cogbottle.outlook.recipes.bottleneck",
+    "outlook-forgetting": "cogbottle.outlook.recipes.forgetting",
+    "outlook-slots": "cogbottle.outlook.recipes.slots",
 }
 
 # %% auto #0
@@ -53,7 +53,7 @@ def list_recipes() -> str:
 def describe_recipe(name: str) -> str:
     "A recipe's data, arms, metrics, settings and presets."
     recipe = find_recipe(name)
-    from cogbottle.lab.settings import allowed  # here, to keep OmegaConf out of `--help`
+    from cogbottle.lab.training.settings import allowed  # here, to keep OmegaConf out of `--help`
 
     arms = [
         [arm + ("*" if arm in recipe.default_arms else ""), meaning]

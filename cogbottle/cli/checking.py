@@ -12,20 +12,30 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from ..data.cifar import batch_files, check_cifar
-from ..data.class_folders import subfolders
-from ..data.image_checks import check_class_folders, check_imagenet, is_class_folders
-from ..data.imagenet_layouts import is_imagenet
-from ..data.pair_checks import check_caption_list, check_coco, check_shards, is_caption_list
-from ..data.pairs import coco_files, shard_files
-from ..data.sugarcrepe import check_sugarcrepe, is_sugarcrepe
+from cogbottle.data.captions.checks import (
+    check_caption_list,
+    check_coco,
+    check_shards,
+    is_caption_list,
+)
+from ..data.captions.pairs import coco_files, shard_files
+from ..data.captions.sugarcrepe import check_sugarcrepe, is_sugarcrepe
+from ..data.images.checks import check_class_folders, check_imagenet, is_class_folders
+from ..data.images.cifar import batch_files, check_cifar
+from ..data.images.class_folders import subfolders
+from ..data.images.imagenet import is_imagenet
 from ..data.texts import check_text_tables, is_text_tables
-from ..il.clevr_files import clevr_folder, closure_folder
-from ..il.data_checks import check_clevr, check_closure, check_gqa
-from ..il.files import check_shapes, is_shapes
-from ..il.gqa_files import gqa_files
+from cogbottle.il.datasets.clevr_gqa import (
+    check_clevr,
+    check_closure,
+    check_gqa,
+    clevr_folder,
+    closure_folder,
+    gqa_files,
+)
+from ..il.datasets.shapes_syget import check_shapes, is_shapes
 from ..lab.errors import UsageError, require_folder
-from ..lab.records import format_table
+from ..lab.records.results import format_table
 
 LAYOUTS: dict[str, tuple[Callable[[Path], object], Callable[..., dict[str, Any]]]] = {
     "SHAPES-SyGeT (train.query, train.output, ...)": (is_shapes, check_shapes),

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import cogbottle
 from ..lab.errors import UsageError
-from ..lab.storage import replacing
+from ..lab.records.results import atomic_write
 
 PACKAGED = "_course"
 SUFFIXES = {
@@ -91,7 +91,7 @@ def copy_course(home: Path, folder: Path, solutions: bool = True) -> Copied:
         if os.path.lexists(copy):
             (copied.same if _same(content, copy) else copied.different).append(name)
             continue
-        with replacing(copy) as partial:
+        with atomic_write(copy) as partial:
             partial.write_bytes(content)
         copied.added.append(name)
     return copied

@@ -16,9 +16,8 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-from .class_folders import SUFFIXES
-from .files import decode_file, lines_of, read_lines
-from .names import split_of
+from .files import decode_file, lines_of, read_lines, split_of
+from .images.class_folders import SUFFIXES
 from ..lab.errors import UsageError
 
 # In order of preference. Capitals, spaces and underscores make no difference.

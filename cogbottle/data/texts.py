@@ -18,14 +18,13 @@ from unicodedata import normalize
 import torch
 from torch import Tensor
 
-from .files import read_lines
-from .image_checks import is_class_folders
-from .label_tables import LABEL_COLUMNS, stricter, tidy_label
-from .names import SPLITS, find_file, split_of
+from .files import SPLITS, find_file, read_lines, split_of
+from .images.checks import is_class_folders
+from .images.label_tables import LABEL_COLUMNS, stricter, tidy_label
 from .tables import IMAGE_COLUMNS, NoHeader, Table, find_column, read_table
 from ..lab.errors import UsageError
-from ..lab.inputs import cached_per_command, digest
-from ..lab.recipe import derive_seed
+from ..lab.records.digests import cached_per_command, digest
+from ..lab.training.recipe import derive_seed
 
 TEXT_COLUMNS = (
     *("text", "texts", "sentence", "reviewtext", "review", "commenttext", "comment", "message"),

@@ -10,11 +10,11 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from .convolutions import convolve
 from .engine import CellStem
 from .generator import Reader
-from .light_modules import AnywhereHead
 from .modules import WithPlaces, film
+from .networks.convolutions import convolve
+from .networks.light_modules import AnywhereHead
 from .programs import PAD, WORDS
 from .shapes import GRID
 

@@ -14,8 +14,8 @@ import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from .convolutions import Maps, TokenConvolution, convolve
 from .engine import Engine, Library
+from .networks.convolutions import Maps, TokenConvolution, convolve
 
 Tokens = Int[Tensor, " n"]
 Vectors = Float[Tensor, "n channels"]

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from .agents import interaction_losses
 from .generations import Step, iterate
-from .pair import PairTrainer
+from .recipes.trainer import PairTrainer
 
 Logged = dict[str, Tensor]
 

@@ -13,8 +13,12 @@ import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from .languages import all_meanings, expressivity, topographic_similarity
-from .networks import Networks, adam, cross_entropy, descend
+from cogbottle.motivation.simulations.languages import (
+    all_meanings,
+    expressivity,
+    topographic_similarity,
+)
+from .simulations.networks import Networks, adam, cross_entropy, descend
 
 MEANINGS = all_meanings(features=3, values=3)
 NEW = torch.tensor([len(set(meaning)) == 3 for meaning in MEANINGS.tolist()])

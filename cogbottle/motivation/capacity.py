@@ -13,9 +13,9 @@ from statistics import NormalDist, fmean
 from typing import NamedTuple
 
 from ..lab.errors import UsageError
-from ..lab.style import BLUE, GREEN, ORANGE, PURPLE, RED, SKY
-from .displays import SQUARE, Item, scatter
-from .humans import Counts
+from ..lab.teaching.plots import BLUE, GREEN, ORANGE, PURPLE, RED, SKY
+from .datasets.humans import Counts
+from .datasets.stimuli import SQUARE, Item, scatter
 
 COLOURS = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY, "#F0E442", "#000000", "#FFFFFF")
 GROUND = "#808080"

@@ -16,7 +16,7 @@ from jaxtyping import Int
 from torch import Tensor
 
 from ..lab.errors import UsageError, require_name
-from .languages import all_meanings
+from .simulations.languages import all_meanings
 
 MEANINGS: list[tuple[int, ...]] = [tuple(meaning) for meaning in all_meanings().tolist()]
 SYLLABLES = ("ka", "mo", "ti", "lu")

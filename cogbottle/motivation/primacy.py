@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from ..lab.errors import UsageError
-from .networks import Networks, adam, descend
+from .simulations.networks import Networks, adam, descend
 
 STRIDE = 0.2
 MOVES = STRIDE * torch.tensor([[1.0, 0], [-1, 0], [0, 1], [0, -1]])

@@ -14,7 +14,7 @@ from jaxtyping import Float
 from sklearn.datasets import load_digits
 from torch import Tensor
 
-from .networks import Networks, adam, cross_entropy, descend
+from .simulations.networks import Networks, adam, cross_entropy, descend
 
 TRAIN, WRONG = 300, 75
 

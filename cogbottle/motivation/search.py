@@ -15,10 +15,9 @@ from jaxtyping import Float
 from torch import Tensor
 
 from ..lab.errors import UsageError, require_name
-from ..lab.style import INK, ORANGE, SKY
-from .displays import Item, scatter
-from .humans import TREISMAN_SIZES
-from .outlines import points, random_forms, recognised
+from ..lab.teaching.plots import INK, ORANGE, SKY
+from .datasets.humans import TREISMAN_SIZES
+from .datasets.stimuli import Item, points, random_forms, recognised, scatter
 
 DISTRACTORS = ((ORANGE, "T"), (SKY, "X"))
 TARGETS = {

@@ -17,12 +17,12 @@ import numpy as np
 from scipy.stats import binom
 
 from ..lab.errors import UsageError
-from ..lab.style import INK
+from ..lab.teaching.plots import INK
 from .capacity import GROUND, change_trial, cowan_k, rates
-from .displays import Item
-from .humans import ROUDER_2008, TREISMAN_1980, TREISMAN_SIZES, Counts
+from .datasets.humans import ROUDER_2008, TREISMAN_1980, TREISMAN_SIZES, Counts
+from .datasets.stimuli import Item
+from .plots.task_page import Block, Frame, Task, Trial
 from .search import search_display
-from .task_page import Block, Frame, Task, Trial
 
 READY = Frame([Item(0.5, 0.5, INK, "+")], 500)
 

@@ -10,7 +10,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from ..sparo.slots import explained
+from ..sparo.benchmarks.slots import explained
 from ..sparo.world import Scenes
 
 PROPERTIES = ("colour", "shape", "size")

@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
+from ..sam.backward.state import Vector
 from ..sam.step import perturbed
-from ..sam.vectors import Vector
 
 
 def rewind(weights: Vector, first: Vector, share: float) -> Vector:

@@ -14,14 +14,14 @@ __all__ = ["OBF", "SAM", "sam_backward", "sharpness"]
 _WITH_EXTRAS = ["SAMTrainer"]  # Public too, but `import *` must work without transformers.
 
 if TYPE_CHECKING:
-    from cogbottle.sam.trainer import SAMTrainer as SAMTrainer
+    from cogbottle.sam.integrations.transformers_trainer import SAMTrainer as SAMTrainer
 else:
 
     def __getattr__(name: str) -> object:
         if name not in _WITH_EXTRAS:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         try:
-            from cogbottle.sam.trainer import SAMTrainer
+            from cogbottle.sam.integrations.transformers_trainer import SAMTrainer
         except ModuleNotFoundError as error:
             if error.name not in ("accelerate", "transformers"):
                 raise

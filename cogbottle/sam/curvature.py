@@ -14,9 +14,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from .batches import LossFn, unwrapped
-from .guards import measuring, trainable
-from .joining import loss_terms
+from .backward.batches import LossFn, unwrapped
+from .backward.joining import loss_terms
+from .backward.state import measuring, trainable
 
 
 def hessian_product(

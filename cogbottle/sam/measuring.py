@@ -12,8 +12,8 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
-from .guards import measuring, trainable
-from .passes import Adaptive, adaptive_scales
+from .backward.passes import Adaptive, adaptive_scales
+from .backward.state import measuring, trainable
 from .step import perturbed
 from .variants import direction
 

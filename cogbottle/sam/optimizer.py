@@ -20,7 +20,7 @@ from torch.nn.utils import get_total_norm
 from torch.optim.optimizer import Optimizer, ParamsT
 
 from ..lab.errors import UsageError
-from cogbottle.sam.bookkeeping import (
+from cogbottle.sam.backward.bookkeeping import (
     ACCUMULATE,
     GradientLog,
     batches_per_step,
@@ -30,10 +30,16 @@ from cogbottle.sam.bookkeeping import (
     require_same_count,
     signs_differ,
 )
-from .guards import Undo, remember_buffers, remember_noise
-from .passes import Adaptive, adaptive_scale, adaptive_stages, require_size
+from .backward.passes import Adaptive, adaptive_scale, adaptive_stages, require_size
+from cogbottle.sam.backward.state import (
+    Undo,
+    Vector,
+    divide,
+    remember_buffers,
+    remember_noise,
+    unit,
+)
 from .step import perturbed
-from .vectors import Vector, divide, unit
 
 # %% ../../nbs/ch3_sam/l12_optimizer.ipynb #a9843131
 def ascend(groups: list[dict[str, Any]], rho_key: str, names: dict[Tensor, str]) -> ExitStack:

@@ -16,9 +16,8 @@ from jaxtyping import Float, Shaped
 from torch import Tensor
 
 from ..lab.errors import UsageError
-from .batches import LossFn
-from .logits import IGNORED, logits_and_labels
-from .passes import require_size
+from .backward.batches import IGNORED, LossFn, logits_and_labels
+from .backward.passes import require_size
 
 
 def label_weights(

@@ -11,8 +11,7 @@ from contextlib import contextmanager
 
 import torch
 
-from .guards import remember_values
-from .vectors import Vector
+from .backward.state import Vector, remember_values
 
 
 @contextmanager

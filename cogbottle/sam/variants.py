@@ -14,12 +14,9 @@ from typing import Any
 from torch import Tensor, nn
 from torch.amp.grad_scaler import GradScaler
 
-from .batches import Batch, LossFn, arguments, one_number
-from .fast import fast_step
-from .groups import Groups
-from .loop import loop_over_groups
-from .output_bias import OBF
-from cogbottle.sam.passes import (
+from .backward.batches import Batch, LossFn, arguments, one_number
+from .backward.losses import Groups
+from cogbottle.sam.backward.passes import (
     Adaptive,
     Passes,
     Variant,
@@ -27,9 +24,12 @@ from cogbottle.sam.passes import (
     adaptive_stages,
     add_to_grad,
     averaged_once,
+    loop_over_groups,
 )
+from .backward.state import Scalar, Vector, add, dot, multiply, unit
+from .fast.step import fast_step
+from .output_bias import OBF
 from .step import perturbed
-from .vectors import Scalar, Vector, add, dot, multiply, unit
 
 # %% ../../nbs/ch3_sam/l03_variants.ipynb #d39cb4bf
 def direction(gradient: Vector, scales: Vector, adaptive: Adaptive) -> Vector:

@@ -4,13 +4,13 @@ The names below are the public ones. The modules beneath are internal.
 """
 
 from cogbottle.sparo.attention import attention_maps
-from cogbottle.sparo.benchmarks import evaluate_clip
+from cogbottle.sparo.benchmarks.evaluate import evaluate_clip
 from cogbottle.sparo.clip import create_clip
-from cogbottle.sparo.encoder import create_encoder
+from cogbottle.sparo.models.encoder import create_encoder
 from cogbottle.sparo.readout import SPARO
-from cogbottle.sparo.saving import load, save
+from cogbottle.sparo.models.saving import load, save
 from cogbottle.sparo.selection import select_slots
-from cogbottle.sparo.widget import explore_slots
+from cogbottle.sparo.plots.explorer import explore_slots
 
 __all__ = [
     "SPARO",

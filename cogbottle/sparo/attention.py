@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from ..lab.errors import UsageError
-from .bench_model import examined
+from .benchmarks.encoding import examined
 from .readout import SPARO
 
 # %% ../../nbs/ch4_sparo/l07_attention.ipynb #a6438d54

@@ -9,8 +9,8 @@ __all__ = ['READOUTS', 'end_in_slots', 'create_clip']
 from typing import Any
 
 from ..lab.errors import UsageError, require_name
-from .checks import check_groups, check_sizes
-from .pooling import Average
+from .models.checks import check_groups, check_sizes
+from .models.pooling import Average
 from .readout import SPARO
 
 READOUTS = ("cls", "gap", "gap_both", "sparo")
@@ -18,7 +18,7 @@ READOUTS = ("cls", "gap", "gap_both", "sparo")
 
 def end_in_slots(tower: Any, **sizes: Any) -> None:
     "Replace the tower's last block and its pooling with a SPARO read-out."
-    from cogbottle.sparo.towers import attach  # open_clip is slow to import
+    from cogbottle.sparo.models.towers import attach  # open_clip is slow to import
 
     if tower.transformer.layers < 2:
         raise UsageError("SPARO replaces a tower's last block, so it needs at least two")
@@ -29,7 +29,7 @@ def end_in_slots(tower: Any, **sizes: Any) -> None:
 
 # %% ../../nbs/ch4_sparo/l04_clip.ipynb #ede01ce0
 def _end_towers(model: Any, readout: str, sizes: dict[str, Any]) -> None:
-    from cogbottle.sparo.towers import attach
+    from cogbottle.sparo.models.towers import attach
 
     model.visual.pool_type = {"gap": "avg_all", "gap_both": "avg"}.get(readout, "tok")
     if readout == "gap":
@@ -69,7 +69,7 @@ def create_clip(
     check_sizes(**sizes)
     check_groups(slots, group_size)
     sizes |= {"separate_values": separate_values, "group_size": group_size}
-    from cogbottle.sparo.towers import stock_clip
+    from cogbottle.sparo.models.towers import stock_clip
 
     model, config = stock_clip(name, **options)
     _end_towers(model, readout, sizes | {"zero_bias": zero_bias})

@@ -14,7 +14,7 @@ from jaxtyping import Float, Int
 from open_clip import ClipLoss
 from torch import Tensor
 
-from ..lab.processes import World
+from ..lab.training.distributed import World
 
 
 def clip_step(

@@ -14,7 +14,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Generator, Tensor
 
 from . import world
-from .gallery import SEEDS, gallery
+from .datasets.gallery import SEEDS, gallery
 from .readout import join_slots
 from .world import Scenes, Split
 

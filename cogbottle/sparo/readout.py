@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Shaped
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .checks import boolean_mask, check_groups, check_sizes, check_tokens
+from .models.checks import boolean_mask, check_groups, check_sizes, check_tokens
 
 
 def masked_softmax(

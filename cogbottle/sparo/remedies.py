@@ -13,8 +13,8 @@ from jaxtyping import Float, Int
 from torch import Generator, Tensor
 
 from . import world
+from .benchmarks.slots import encode_lone, encode_names
 from .evaluation import accuracy
-from .slots import encode_lone, encode_names
 from .world import Scenes, Split
 
 FAMILIAR = torch.isin(torch.arange(len(world.PAIRS)), world.pairs_of("train"))

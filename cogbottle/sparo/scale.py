@@ -13,8 +13,8 @@ from jaxtyping import Float, Int
 from open_clip import ClipLoss
 from torch import Tensor
 
-from ..lab.processes import World
-from ..lab.speed import Precision
+from ..lab.training.distributed import World
+from ..lab.training.precision import Precision
 
 
 def _encode(model: Any, images: Tensor, captions: Tensor, precision: Precision) -> list[Tensor]:

@@ -11,8 +11,8 @@ from jaxtyping import Float, Integer
 from torch import Tensor
 from torch.nn import functional as F
 
-from .checks import check_selection
 from .evaluation import accuracy
+from .models.checks import check_selection
 
 # %% ../../nbs/ch4_sparo/l08_selection.ipynb #cfa302ee
 @torch.no_grad()

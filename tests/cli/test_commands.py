@@ -9,7 +9,7 @@ import pytest
 
 from cogbottle.cli.catalogue import MODULES, find_recipe
 from cogbottle.cli.commands import main
-from cogbottle.lab.records import read_record
+from cogbottle.lab.records.results import read_record
 
 
 @pytest.fixture

@@ -4,11 +4,10 @@ from dataclasses import replace
 import pytest
 
 from cogbottle.cli.catalogue import find_recipe
-from cogbottle.cli.demo import run_demo
-from cogbottle.cli.parts import PARTS, SAM
+from cogbottle.cli.demo import PARTS, SAM, run_demo
 from cogbottle.cli.report import finding
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.records import arms_of, read_record, summary_rows
+from cogbottle.lab.records.results import arms_of, read_record, summary_rows
 
 
 @pytest.mark.trains

@@ -4,8 +4,8 @@ import torch
 from cogbottle import load_model
 from cogbottle.cli.catalogue import find_recipe
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.loop import fit
-from cogbottle.lab.runs import run_recipe
+from cogbottle.lab.training.loop import fit
+from cogbottle.lab.training.runs import run_recipe
 
 RECIPE = find_recipe("sam-digits")
 SETTINGS = RECIPE.preset(steps=2, width=8, device="cpu")

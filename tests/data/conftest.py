@@ -13,7 +13,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import pytest
 
 from cogbottle.cli.commands import main
-from cogbottle.data import download
+from cogbottle.data.downloads import transfer as download
 
 
 @pytest.fixture(autouse=True)

@@ -8,8 +8,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from cogbottle.data.archives import open_archive, under, unpack
-from cogbottle.data.download import Damaged
+from cogbottle.data.downloads.transfer import Damaged, open_archive, under, unpack
 from cogbottle.lab.errors import UsageError
 
 KINDS = ["zip", "tar", "tar:gz"]

@@ -6,11 +6,15 @@ import shutil
 import pytest
 from PIL import Image
 
-from cogbottle.data.coco import read_coco
-from cogbottle.data.image_checks import check_imagenet
-from cogbottle.data.imagenet import imagenet_notes, read_imagenet
-from cogbottle.data.imagenet_layouts import NAMES, is_imagenet
-from cogbottle.data.sugarcrepe import CATEGORIES, check_sugarcrepe, is_sugarcrepe, read_sugarcrepe
+from cogbottle.data.captions.lists import read_coco
+from cogbottle.data.captions.sugarcrepe import (
+    CATEGORIES,
+    check_sugarcrepe,
+    is_sugarcrepe,
+    read_sugarcrepe,
+)
+from cogbottle.data.images.checks import check_imagenet
+from cogbottle.data.images.imagenet import NAMES, imagenet_notes, is_imagenet, read_imagenet
 from cogbottle.lab.errors import UsageError
 
 CAPTIONS = "coco/annotations/captions_val2017.json"

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from cogbottle.cli.checking import check_data
-from cogbottle.data.caption_lists import read_list
-from cogbottle.data.pairs import find_pairs
+from cogbottle.data.captions.lists import read_list
+from cogbottle.data.captions.pairs import find_pairs
 from cogbottle.lab.errors import UsageError
 
 ROWS = [

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cogbottle.cli.checking import check_data
-from cogbottle.data.cifar import read_batch
+from cogbottle.data.images.cifar import read_batch
 from cogbottle.lab.errors import UsageError
 
 PIXELS = np.random.default_rng(0).integers(256, size=(2, 3072)).astype(np.uint8)

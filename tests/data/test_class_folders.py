@@ -5,12 +5,12 @@ import pytest
 from PIL import Image
 
 from cogbottle.cli.checking import check_data
-from cogbottle.data.class_folders import (
+from cogbottle.data.images.class_folders import (
     load_images,
     read_class_folders,
     split_folders,
 )
-from cogbottle.data.photos import open_image
+from cogbottle.data.images.photos import open_image
 from cogbottle.lab.errors import UsageError
 
 

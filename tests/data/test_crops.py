@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from torchvision.transforms import functional
 
-from cogbottle.data.crops import Crop, CroppedImages, random_box
+from cogbottle.data.images.class_folders import Crop, CroppedImages, random_box
 from cogbottle.lab.errors import UsageError
 
 sides = st.integers(1, 200)

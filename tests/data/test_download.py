@@ -8,8 +8,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from cogbottle.data import download as module
-from cogbottle.data.download import Damaged, Published, download, verify
+from cogbottle.data.downloads import transfer as module
+from cogbottle.data.downloads.transfer import Damaged, Published, download, verify
 from cogbottle.lab.errors import UsageError
 
 OLD, NEW = (random.Random(seed).randbytes(5000) for seed in (0, 1))

@@ -11,9 +11,8 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from cogbottle.data import features
-from cogbottle.data.backbones import Backbone, load_backbone
-from cogbottle.data.features import cached_features
+from cogbottle.data.images import features
+from cogbottle.data.images.features import Backbone, cached_features, load_backbone
 from cogbottle.lab.errors import UsageError
 
 CPU = torch.device("cpu")

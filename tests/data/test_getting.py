@@ -12,8 +12,10 @@ from types import SimpleNamespace
 import pytest
 from tqdm import tqdm
 
-from cogbottle.data import archives, download, sources
-from cogbottle.data.workplace import workplace
+from cogbottle.data.downloads import sources
+from cogbottle.data.downloads import transfer as archives
+from cogbottle.data.downloads import transfer as download
+from cogbottle.data.downloads.get import workplace
 
 IMAGES = {f"images/{n}.jpg": random.Random(n).randbytes(900) for n in range(3)}
 GQA = {"questions/train_balanced_questions.json": b"{}", **IMAGES}

@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 from cogbottle.cli.commands import main
-from cogbottle.data.imagenet import imagenet_notes, read_imagenet
+from cogbottle.data.images.imagenet import imagenet_notes, read_imagenet
 from cogbottle.lab.errors import UsageError
 
 V2 = "imagenetv2-matched-frequency-format-val"

@@ -7,10 +7,10 @@ import pytest
 from webdataset import TarWriter
 
 from cogbottle.cli.checking import check_data
-from cogbottle.data.imagenet import read_imagenet
-from cogbottle.data.photos import open_image
+from cogbottle.data.images.imagenet import read_imagenet
+from cogbottle.data.images.photos import open_image
 from cogbottle.lab.errors import UsageError
-from cogbottle.sparo.benchmarks import find_benchmarks
+from cogbottle.sparo.benchmarks.evaluate import find_benchmarks
 
 
 def pack(source, folder, change=dict):

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from cogbottle.data.cifar import CLASSES
-from cogbottle.data.splits import choose_splits
+from cogbottle.data.images.cifar import CLASSES
+from cogbottle.data.images.splits import choose_splits
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.recipe import Run
-from cogbottle.sam.cifar_recipe import CifarDataSettings
+from cogbottle.lab.training.recipe import Run
+from cogbottle.sam.recipes.cifar import CifarDataSettings
 
 NAMES = ("ash", "elm", "oak")
 TRAIN = [f"train/{name}/{n}.png" for name in NAMES for n in range(4)]

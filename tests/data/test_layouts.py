@@ -11,21 +11,19 @@ import pytest
 from PIL import Image
 
 from cogbottle.cli.checking import check_data
-from cogbottle.data.imagenet import read_imagenet
-from cogbottle.data.imagenet_layouts import NAMES
-from cogbottle.data.names import Packed, as_stored
-from cogbottle.data.pairs import find_pairs
-from cogbottle.data.photos import open_image
-from cogbottle.data.splits import choose_splits
-from cogbottle.il.clevr_recipe import clevr_corpus
-from cogbottle.il.files import load_shapes
-from cogbottle.il.gqa_files import read_gqa
-from cogbottle.il.real_settings import ClevrSettings
+from cogbottle.data.captions.pairs import find_pairs
+from cogbottle.data.files import Packed, as_stored
+from cogbottle.data.images.imagenet import NAMES, read_imagenet
+from cogbottle.data.images.photos import open_image
+from cogbottle.data.images.splits import choose_splits
+from cogbottle.il.datasets.clevr_gqa import read_gqa
+from cogbottle.il.datasets.shapes_syget import load_shapes
+from cogbottle.il.recipes.clevr import clevr_corpus
+from cogbottle.il.recipes.vqa import ClevrSettings
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.recipe import Run
-from cogbottle.sam.cifar_recipe import CifarDataSettings
-from cogbottle.sam.cifar_splits import read_splits
-from cogbottle.sparo.bench_folders import find_benchmarks
+from cogbottle.lab.training.recipe import Run
+from cogbottle.sam.recipes.cifar import CifarDataSettings, read_splits
+from cogbottle.sparo.benchmarks.folders import find_benchmarks
 
 PHOTOS = ("café [1].jpg", "crème *.png", "thé.jpg")
 

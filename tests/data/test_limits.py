@@ -13,16 +13,14 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from cogbottle.cli.checking import check_data
-from cogbottle.data.backbones import Backbone, read_image
-from cogbottle.data.class_folders import read_class_folders
-from cogbottle.data.features import cached_features
-from cogbottle.data.files import parse_json
-from cogbottle.data.limits import OverLimit
-from cogbottle.data.pair_order import Faults, PairOrder
-from cogbottle.data.pairs import find_pairs
-from cogbottle.data.photos import open_image, undecoded
-from cogbottle.il.clevr_programs import to_prefix
-from cogbottle.il.gqa_files import semantic_to_prefix
+from cogbottle.data.captions.batches import Faults, PairOrder
+from cogbottle.data.captions.pairs import find_pairs
+from cogbottle.data.files import OverLimit, parse_json
+from cogbottle.data.images.class_folders import read_class_folders
+from cogbottle.data.images.features import Backbone, cached_features, read_image
+from cogbottle.data.images.photos import open_image, undecoded
+from cogbottle.il.datasets.clevr_gqa import semantic_to_prefix
+from cogbottle.il.datasets.clevr_programs import to_prefix
 
 PIXELS = "has more pixels than the limit of 178,956,970"
 

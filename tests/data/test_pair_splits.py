@@ -12,11 +12,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from cogbottle.cli.checking import check_data
-from cogbottle.data import pair_splits
-from cogbottle.data.names import split_of
-from cogbottle.data.pair_order import Faults, PairOrder
-from cogbottle.data.pair_splits import captioned_images, digests
-from cogbottle.data.pairs import find_pairs
+from cogbottle.data.captions import pairs as pair_splits
+from cogbottle.data.captions.batches import Faults, PairOrder
+from cogbottle.data.captions.pairs import captioned_images, digests, find_pairs
+from cogbottle.data.files import split_of
 from cogbottle.lab.errors import UsageError
 
 SPLITS = {"train": range(4), "val": range(4, 6), "test": range(6, 9)}

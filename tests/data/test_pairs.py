@@ -12,12 +12,11 @@ from PIL import Image
 from torchvision.transforms import Compose, PILToTensor, RandomCrop
 
 from cogbottle.cli.commands import main
-from cogbottle.data.pair_batches import NAMED, Decoder, Tally, pair_batches
-from cogbottle.data.pair_order import Faults, PairOrder
-from cogbottle.data.pairs import Pairs, find_pairs
+from cogbottle.data.captions.batches import NAMED, Decoder, Faults, PairOrder, Tally, pair_batches
+from cogbottle.data.captions.pairs import Pairs, find_pairs
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.processes import World
-from cogbottle.lab.recipe import Run
+from cogbottle.lab.training.distributed import World
+from cogbottle.lab.training.recipe import Run
 
 part_sizes = st.lists(st.integers(0, 12), min_size=1, max_size=6).filter(lambda s: sum(s) > 1)
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageOps
 
-from cogbottle.data.photos import as_shown, open_image
+from cogbottle.data.images.photos import as_shown, open_image
 from cogbottle.lab.errors import UsageError
 
 NOISE = Image.fromarray(np.random.default_rng(0).integers(256, size=(16, 24, 3), dtype=np.uint8))

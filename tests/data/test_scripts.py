@@ -14,11 +14,11 @@ import pytest
 from scipy.io import savemat
 
 from cogbottle.cli.checking import check_data
-from cogbottle.data.imagenet import read_imagenet
-from cogbottle.data.pairs import find_pairs
-from cogbottle.data.sources import SOURCES
-from cogbottle.data.sugarcrepe import CATEGORIES
-from cogbottle.sparo.bench_folders import find_benchmarks
+from cogbottle.data.captions.pairs import find_pairs
+from cogbottle.data.captions.sugarcrepe import CATEGORIES
+from cogbottle.data.downloads.sources import SOURCES
+from cogbottle.data.images.imagenet import read_imagenet
+from cogbottle.sparo.benchmarks.folders import find_benchmarks
 
 VAL, KIT = "ILSVRC2012_img_val.tar", "ILSVRC2012_devkit_t12.tar.gz"
 

@@ -13,13 +13,12 @@ from webdataset import TarWriter
 from webdataset.tariterators import group_by_keys, tar_file_expander
 
 from cogbottle.cli.checking import check_data
-from cogbottle.data import shards as module
-from cogbottle.data.pair_batches import Decoder, Tally, pair_batches
-from cogbottle.data.pair_order import Faults, PairOrder
-from cogbottle.data.pairs import Pairs, find_pairs
-from cogbottle.data.shards import OpenShard, Shard
+from cogbottle.data.captions import shards as module
+from cogbottle.data.captions.batches import Decoder, Faults, PairOrder, Tally, pair_batches
+from cogbottle.data.captions.pairs import Pairs, find_pairs
+from cogbottle.data.captions.shards import OpenShard, Shard
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.recipe import Run
+from cogbottle.lab.training.recipe import Run
 
 shared_files = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 
@@ -247,6 +246,6 @@ def test_sizes_come_from_the_hubs_info_file(shards, monkeypatch):
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
 def test_a_batch_sent_in_small_pieces_is_the_same(shards, monkeypatch):
     whole, _ = batches(shards(), range(4))
-    monkeypatch.setattr("cogbottle.data.pair_batches.PIECE", 2)
+    monkeypatch.setattr("cogbottle.data.captions.batches.PIECE", 2)
     for workers in (0, 2, 4):
         torch.testing.assert_close(batches(shards(), range(4), workers)[0], whole)

@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from cogbottle.cli.checking import check_data
-from cogbottle.data.pairs import find_pairs
-from cogbottle.data.sources import SOURCES
-from cogbottle.data.web_images import rewrite_list
+from cogbottle.data.captions.pairs import find_pairs
+from cogbottle.data.downloads.get import rewrite_list
+from cogbottle.data.downloads.sources import SOURCES
 
 CAPTIONS = ['"an open quote', "un café", "a\ttab"]
 URLS = [f"https://images.invalid/{n}.jpg" for n in range(3)]

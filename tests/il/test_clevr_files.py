@@ -4,10 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cogbottle.il import questions
-from cogbottle.il.clevr_files import CLEVR, clevr_folder, closure_near, read_clevr
-from cogbottle.il.gqa_files import GQA
-from cogbottle.il.questions import read_questions, words_of
+from cogbottle.il.datasets import questions
+from cogbottle.il.datasets.clevr_gqa import CLEVR, GQA, clevr_folder, closure_near, read_clevr
+from cogbottle.il.datasets.questions import read_questions, words_of
 
 VAL = "questions/CLEVR_val_questions.json"
 

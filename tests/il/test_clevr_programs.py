@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cogbottle.il.clevr_programs import FUNCTIONS, execute, to_prefix
+from cogbottle.il.datasets.clevr_programs import FUNCTIONS, execute, to_prefix
 from cogbottle.lab.errors import UsageError
 
 # From left to right, and from back to front.

@@ -5,8 +5,8 @@ from random import Random
 
 import pytest
 
-from cogbottle.il.clevr_programs import RELATIONS, VALUES, execute, to_prefix
-from cogbottle.il.closure_questions import (
+from cogbottle.il.datasets.clevr_programs import RELATIONS, VALUES, execute, to_prefix
+from cogbottle.il.datasets.closure import (
     CLEVR,
     CLOSURE,
     WORDS,
@@ -16,7 +16,7 @@ from cogbottle.il.closure_questions import (
     random_scene,
     words_of,
 )
-from cogbottle.il.closure_recipe import MAX_TOKENS, held_out_sets, outcome, training_sets
+from cogbottle.il.recipes.closure import MAX_TOKENS, held_out_sets, outcome, training_sets
 
 EVERY_TEMPLATE = {**CLEVR, **{k: v for group in CLOSURE.values() for k, v in group.items()}}
 MEANS = {"tiny": "small", "big": "large", "matte": "rubber", "metallic": "metal", "shiny": "metal"}

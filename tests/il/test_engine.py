@@ -5,8 +5,8 @@ from hypothesis import given
 from torch import nn
 
 from cogbottle.il.agents import answer_accuracy
+from cogbottle.il.datasets.shapes_syget import load_shapes
 from cogbottle.il.engine import Library, run_by_level, run_one_by_one, shapes_engine
-from cogbottle.il.files import load_shapes
 from cogbottle.il.programs import (
     ARITIES,
     TOKENS,

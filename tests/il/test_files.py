@@ -7,7 +7,7 @@ from PIL import Image
 
 from cogbottle import load_model
 from cogbottle.data.files import read_lines
-from cogbottle.il.files import (
+from cogbottle.il.datasets.shapes_syget import (
     check_shapes,
     is_shapes,
     load_shapes,
@@ -17,8 +17,8 @@ from cogbottle.il.files import (
 from cogbottle.il.programs import WORDS, decode, execute
 from cogbottle.il.shapes import COLOURS, OOD_TEMPLATES, SHAPES, TRAIN_TEMPLATES, in_words
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.inputs import one_command
-from cogbottle.lab.runs import run_recipe
+from cogbottle.lab.records.digests import one_command
+from cogbottle.lab.training.runs import run_recipe
 
 
 def contents(folder):
@@ -180,7 +180,9 @@ def test_generated_questions_have_the_real_templates_and_wording(real_data):
 
 def test_training_reads_the_files_once_and_again_when_they_change(folder, monkeypatch):
     reads = []
-    monkeypatch.setattr("cogbottle.il.files.read_lines", lambda p: reads.append(p) or read_lines(p))
+    monkeypatch.setattr(
+        "cogbottle.il.datasets.shapes_syget.read_lines", lambda p: reads.append(p) or read_lines(p)
+    )
     with one_command():
         load_shapes(folder), load_shapes(folder)
     assert len(reads) == len(set(reads)) == 9

@@ -3,8 +3,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cogbottle.il.datasets.clevr_gqa import arity, read_gqa, semantic_to_prefix
 from cogbottle.il.engine import depths
-from cogbottle.il.gqa_files import arity, read_gqa, semantic_to_prefix
 
 
 def spelt(*steps):

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from cogbottle.il.convolutions import TokenConvolution, convolve
-from cogbottle.il.light_modules import Move
 from cogbottle.il.modules import LIBRARIES, module_engine
+from cogbottle.il.networks.convolutions import TokenConvolution, convolve
+from cogbottle.il.networks.light_modules import Move
 from cogbottle.il.programs import ARITIES, TOKENS, generated_splits
-from cogbottle.il.recipe import new_engine
+from cogbottle.il.recipes.shapes import new_engine
 from cogbottle.il.shapes import DIRECTIONS, random_scenes, render, shift
 
 from .trees import batches, encoded, with_gradients

@@ -13,14 +13,14 @@ from safetensors.torch import load_file, save_file
 from cogbottle import load_model
 from cogbottle.cli.catalogue import find_recipe
 from cogbottle.cli.commands import main
-from cogbottle.data.backbones import load_backbone
-from cogbottle.il.clevr_files import CATEGORIES
-from cogbottle.il.clevr_recipe import RECIPE
+from cogbottle.data.images.features import load_backbone
+from cogbottle.il.datasets.clevr_gqa import CATEGORIES
+from cogbottle.il.recipes.clevr import RECIPE
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.recipe import Run
-from cogbottle.lab.records import read_record
-from cogbottle.lab.runs import run_recipe
-from cogbottle.lab.settings import Settings, override
+from cogbottle.lab.records.results import read_record
+from cogbottle.lab.training.recipe import Run
+from cogbottle.lab.training.runs import run_recipe
+from cogbottle.lab.training.settings import Settings, override
 
 TRAIN, VAL = (f"questions/CLEVR_{split}_questions.json" for split in ("train", "val"))
 

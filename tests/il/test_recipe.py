@@ -7,13 +7,13 @@ import torch.nn.functional as F
 
 from cogbottle.il.agents import interaction_losses
 from cogbottle.il.phases import interact, learn_engine, learn_generator, transmit
+from cogbottle.il.plots.figures import showcase
 from cogbottle.il.programs import PAD, decode, parse
-from cogbottle.il.recipe import RECIPE
-from cogbottle.il.showcase import showcase
+from cogbottle.il.recipes.shapes import RECIPE
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.loop import fit
-from cogbottle.lab.recipe import Run
-from cogbottle.lab.runs import run_recipe
+from cogbottle.lab.training.loop import fit
+from cogbottle.lab.training.recipe import Run
+from cogbottle.lab.training.runs import run_recipe
 
 TINY = {"generations": 2, "interact_steps": 3, "generator_steps": 2, "engine_steps": 2}
 TINY |= {"width": 8, "channels": 4, "transmit_samples": 2, "device": "cpu"}

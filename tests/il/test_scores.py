@@ -3,11 +3,10 @@ import torch
 import torch.nn.functional as F
 
 from cogbottle.il.agents import answer_accuracy, program_accuracy
-from cogbottle.il.recipe import RECIPE
-from cogbottle.il.scores import Exam, template_of
+from cogbottle.il.recipes.shapes import RECIPE, Exam, template_of
 from cogbottle.il.shapes import OOD_TEMPLATES, TRAIN_TEMPLATES, fill
-from cogbottle.lab.loop import fit
-from cogbottle.lab.recipe import Run
+from cogbottle.lab.training.loop import fit
+from cogbottle.lab.training.recipe import Run
 
 
 def test_a_template_is_scored_on_its_own_questions():

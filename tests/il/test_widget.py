@@ -7,10 +7,10 @@ from cogbottle import load_model
 from cogbottle.cli.commands import main
 from cogbottle.il.agents import Agents
 from cogbottle.il.generator import ProgramGenerator
+from cogbottle.il.plots.explorer import explain, explore, module_output, numbered_scene, true_answer
 from cogbottle.il.programs import TOKENS, encode, execute, parse, true_program
-from cogbottle.il.recipe import new_engine
+from cogbottle.il.recipes.shapes import new_engine
 from cogbottle.il.shapes import OOD_TEMPLATES, TRAIN_TEMPLATES, fill, in_words, render
-from cogbottle.il.widget import explain, explore, module_output, numbered_scene, true_answer
 from cogbottle.lab.errors import UsageError
 
 KINDS = [(m, b) for m in ("tensor", "vector", "tensor-film") for b in ("light", "published")]

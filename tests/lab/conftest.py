@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from cogbottle.lab.recipe import Recipe, Trainer
-from cogbottle.lab.settings import Settings, setting
+from cogbottle.lab.training.recipe import Recipe, Trainer
+from cogbottle.lab.training.settings import Settings, setting
 
 
 @dataclass(frozen=True)

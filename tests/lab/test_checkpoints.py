@@ -5,9 +5,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cogbottle.lab import checkpoints
-from cogbottle.lab.checkpoints import load_checkpoint, save_checkpoint
 from cogbottle.lab.errors import UsageError
+from cogbottle.lab.records import checkpoints
+from cogbottle.lab.records.checkpoints import load_checkpoint, save_checkpoint
 
 keys = st.integers() | st.sampled_from(["tensor", "dict", "list", "é"])
 nests = st.recursive(

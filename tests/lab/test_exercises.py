@@ -3,7 +3,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cogbottle.lab.exercises import check
+from cogbottle.lab.teaching.exercises import check
 
 
 @pytest.mark.parametrize(

@@ -10,10 +10,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cogbottle.lab import inputs
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.inputs import cached_per_command, digest, files_digest, one_command
-from cogbottle.lab.runs import run_recipe
+from cogbottle.lab.records import digests as inputs
+from cogbottle.lab.records.digests import cached_per_command, digest, files_digest, one_command
+from cogbottle.lab.training.runs import run_recipe
 
 
 def written(folder, contents):

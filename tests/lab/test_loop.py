@@ -5,11 +5,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cogbottle.lab.checkpoints import load_checkpoint
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.loop import fit
-from cogbottle.lab.processes import World
-from cogbottle.lab.recipe import Run
+from cogbottle.lab.records.checkpoints import load_checkpoint
+from cogbottle.lab.training.distributed import World
+from cogbottle.lab.training.loop import fit
+from cogbottle.lab.training.recipe import Run
 
 
 @given(st.integers(1, 30), st.integers(1, 40), st.integers(0, 99))

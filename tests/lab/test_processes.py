@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.processes import choose_device
+from cogbottle.lab.training.distributed import choose_device
 
 
 @pytest.fixture

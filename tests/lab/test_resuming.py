@@ -7,18 +7,22 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cogbottle.lab import checkpoints, curves
-from cogbottle.lab.checkpoints import load_checkpoint, save_checkpoint
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.folders import RunFolder
-from cogbottle.lab.loop import fit
-from cogbottle.lab.resuming import Saves, Stopped
-from cogbottle.lab.runs import run_recipe
+from cogbottle.lab.records import checkpoints
+from cogbottle.lab.records.checkpoints import (
+    CheckpointFiles,
+    Stopped,
+    load_checkpoint,
+    save_checkpoint,
+)
+from cogbottle.lab.training import loop as curves
+from cogbottle.lab.training.loop import fit
+from cogbottle.lab.training.runs import RunFolder, run_recipe
 
 
 @pytest.fixture
 def saves(tmp_path):
-    return Saves(tmp_path / "checkpoint.safetensors")
+    return CheckpointFiles(tmp_path / "checkpoint.safetensors")
 
 
 @pytest.fixture
@@ -208,5 +212,5 @@ def test_a_folder_is_refused_before_any_trainer_is_built(toy, tmp_path):
 @pytest.mark.parametrize("then", [lambda saves: saves.save({}), lambda saves: saves.remove()])
 def test_what_a_kill_left_half_written_is_cleared_away(tmp_path, then):
     (tmp_path / ".tmpVJ8GuA").write_bytes(b"half a checkpoint")
-    then(Saves(tmp_path / "checkpoint.safetensors"))
+    then(CheckpointFiles(tmp_path / "checkpoint.safetensors"))
     assert list(tmp_path.glob(".tmp*")) == []

@@ -5,9 +5,8 @@ from dataclasses import replace
 import pytest
 
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.folders import RunFolder
-from cogbottle.lab.records import read_record, scores, summary
-from cogbottle.lab.runs import run_recipe
+from cogbottle.lab.records.results import read_record, scores, summary
+from cogbottle.lab.training.runs import RunFolder, run_recipe
 
 
 def contents(folder):

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.settings import override
+from cogbottle.lab.training.settings import override
 
 
 @pytest.mark.parametrize(

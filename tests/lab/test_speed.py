@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 import torch
 
-from cogbottle.lab import loop
-from cogbottle.lab.settings import SpeedSettings
-from cogbottle.lab.speed import fast_kernels, speed_up
+from cogbottle.lab.training import loop
+from cogbottle.lab.training.precision import fast_kernels, speed_up
+from cogbottle.lab.training.settings import SpeedSettings
 
 MATMUL, CUDNN, CUDA = torch.backends.cuda.matmul, torch.backends.cudnn, torch.device("cuda")
 

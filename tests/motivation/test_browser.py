@@ -2,7 +2,7 @@
 
 import pytest
 
-from cogbottle.lab.style import INK, SKY
+from cogbottle.lab.teaching.plots import INK, SKY
 from cogbottle.motivation.subject import change_task, search_task
 
 pytestmark = pytest.mark.trains

@@ -7,7 +7,11 @@ from hypothesis import strategies as st
 
 from cogbottle.lab.errors import UsageError
 from cogbottle.motivation.chains import MEANINGS, chain, learn, random_language
-from cogbottle.motivation.languages import all_meanings, expressivity, topographic_similarity
+from cogbottle.motivation.simulations.languages import (
+    all_meanings,
+    expressivity,
+    topographic_similarity,
+)
 
 seeds, sizes = st.integers(0, 10**6), st.integers(1, 27)
 

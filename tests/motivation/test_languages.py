@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import pearsonr
 
 from cogbottle.lab.errors import UsageError
-from cogbottle.motivation.languages import (
+from cogbottle.motivation.simulations.languages import (
     all_meanings,
     expressivity,
     permutation_null,

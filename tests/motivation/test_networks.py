@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from cogbottle.lab.errors import UsageError
-from cogbottle.motivation.networks import Networks, adam, cross_entropy, descend
+from cogbottle.motivation.simulations.networks import Networks, adam, cross_entropy, descend
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ import pytest
 
 from cogbottle.lab.errors import UsageError
 from cogbottle.motivation.capacity import Observer, cowan_k, observe
-from cogbottle.motivation.humans import Counts
+from cogbottle.motivation.datasets.humans import Counts
+from cogbottle.motivation.plots.task_page import Frame, Trial
 from cogbottle.motivation.subject import change_task, luck, search_task, sitting_slope, usual_range
-from cogbottle.motivation.task_page import Frame, Trial
 
 
 @pytest.mark.parametrize(("make", "cells"), [(change_task, 6), (search_task, 8)])

@@ -3,11 +3,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cogbottle.lab.loop import fit, train
-from cogbottle.lab.recipe import Run
-from cogbottle.outlook.bottleneck_recipe import RECIPE
-from cogbottle.outlook.game import SYMBOLS, Players, split_meanings, surprise
+from cogbottle.lab.training.loop import fit, train
+from cogbottle.lab.training.recipe import Run
 from cogbottle.outlook.patience import out_of_patience
+from cogbottle.outlook.recipes.bottleneck import RECIPE, SYMBOLS, Players, split_meanings, surprise
 
 BRIEF = {"generations": 3, "interact_steps": 4, "listener_steps": 2, "width": 16, "device": "cpu"}
 

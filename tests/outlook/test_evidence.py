@@ -1,7 +1,7 @@
 import pytest
 
 from cogbottle.lab.errors import UsageError
-from cogbottle.outlook.evidence import difference
+from cogbottle.outlook.plots.evidence import difference
 
 
 def record(**arms):

@@ -2,11 +2,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from cogbottle.lab.loop import fit
+from cogbottle.lab.training.loop import fit
 from cogbottle.outlook.forgetting import backward_after, reset, rewind
-from cogbottle.outlook.forgetting_recipe import RECIPE
-from cogbottle.sam.digits import mlp
-from cogbottle.sam.recipe import RECIPE as DIGITS
+from cogbottle.outlook.recipes.forgetting import RECIPE
+from cogbottle.sam.recipes.digits import RECIPE as DIGITS
+from cogbottle.sam.recipes.digits import mlp
 
 
 def test_a_reset_takes_a_share_of_the_weights_all_the_way_back():

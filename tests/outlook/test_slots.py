@@ -4,10 +4,9 @@ import pytest
 import torch
 
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.recipe import Run
+from cogbottle.lab.training.recipe import Run
 from cogbottle.outlook.disentangling import disentanglement, imitation_loss
-from cogbottle.outlook.slots_recipe import RECIPE
-from cogbottle.outlook.towers import lone_scenes
+from cogbottle.outlook.recipes.slots import RECIPE, lone_scenes
 from cogbottle.sparo.readout import join_slots
 
 

@@ -7,12 +7,11 @@ import pytest
 import torch
 from PIL import Image
 
-from cogbottle.data.splits import choose_splits
+from cogbottle.data.images.splits import choose_splits
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.recipe import Run
-from cogbottle.sam import cifar_splits
-from cogbottle.sam.cifar_recipe import CifarDataSettings
-from cogbottle.sam.cifar_splits import OnDisk, Stored, read_splits
+from cogbottle.lab.training.recipe import Run
+from cogbottle.sam.recipes import cifar as cifar_splits
+from cogbottle.sam.recipes.cifar import CifarDataSettings, OnDisk, Stored, read_splits
 
 
 @pytest.fixture

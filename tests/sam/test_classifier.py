@@ -14,16 +14,15 @@ from safetensors.torch import load_file
 
 from cogbottle import load_model
 from cogbottle.cli.commands import main
-from cogbottle.data.splits import choose_splits
+from cogbottle.data.images.splits import choose_splits
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.recipe import Run, derive_seed
-from cogbottle.lab.records import read_record
-from cogbottle.lab.runs import run_recipe
-from cogbottle.lab.settings import Settings, override
+from cogbottle.lab.records.results import read_record
+from cogbottle.lab.training.recipe import Run, derive_seed
+from cogbottle.lab.training.runs import run_recipe
+from cogbottle.lab.training.settings import Settings, override
 from cogbottle.sam import sam_backward
-from cogbottle.sam.cifar_recipe import RECIPE, CifarTrainer
-from cogbottle.sam.cifar_splits import flipped_and_shifted, read_splits
-from cogbottle.sam.classifier_arms import (
+from cogbottle.sam.recipes.cifar import RECIPE, CifarTrainer, flipped_and_shifted, read_splits
+from cogbottle.sam.recipes.classifier import (
     ARMS,
     ShrinkAndPerturb,
     learning_rate,
@@ -31,7 +30,7 @@ from cogbottle.sam.classifier_arms import (
     random_backward,
     sam_options,
 )
-from cogbottle.sam.classifier_settings import RESNET50, ClassifierSettings
+from cogbottle.sam.recipes.classifier_models import RESNET50, ClassifierSettings
 
 
 @pytest.fixture

@@ -17,17 +17,16 @@ from sklearn.linear_model import LogisticRegression
 from cogbottle import load_model
 from cogbottle.cli.catalogue import find_recipe
 from cogbottle.cli.commands import main
-from cogbottle.data.cifar import CLASSES, read_batch
-from cogbottle.data.imagenet import wordnet_labels
-from cogbottle.lab.checkpoints import load_checkpoint
+from cogbottle.data.images.cifar import CLASSES, read_batch
+from cogbottle.data.images.imagenet import wordnet_labels
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.loop import fit
-from cogbottle.lab.recipe import Run
-from cogbottle.lab.records import read_record
-from cogbottle.lab.runs import run_recipe
-from cogbottle.sam.cifar_recipe import RECIPE
-from cogbottle.sam.classifier import PROBE_PENALTY, linear_probe
-from cogbottle.sam.classifier_arms import ARMS, loss_of
+from cogbottle.lab.records.checkpoints import load_checkpoint
+from cogbottle.lab.records.results import read_record
+from cogbottle.lab.training.loop import fit
+from cogbottle.lab.training.recipe import Run
+from cogbottle.lab.training.runs import run_recipe
+from cogbottle.sam.recipes.cifar import RECIPE
+from cogbottle.sam.recipes.classifier import ARMS, PROBE_PENALTY, linear_probe, loss_of
 
 VIT = {"img_size": 16, "patch_size": 8, "embed_dim": 16, "depth": 1, "num_heads": 2}
 BRIEF = {"epochs": 1.0, "batch_size": 4, "m": 2, "sharpness_images": 0, "device": "cpu"}

@@ -16,7 +16,7 @@ from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_
 from torch.testing import assert_close
 from torch.utils.data import DataLoader, DistributedSampler
 
-from cogbottle.lab.processes import join_world
+from cogbottle.lab.training.distributed import join_world
 from cogbottle.sam import sam_backward, sharpness
 from tests.sam.definition import flat, literal_steps
 from tests.sam.frameworks import (

@@ -13,11 +13,11 @@ from sklearn.metrics import mutual_info_score
 from torch import nn
 
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.loop import fit
-from cogbottle.lab.settings import override
+from cogbottle.lab.training.loop import fit
+from cogbottle.lab.training.settings import override
 from cogbottle.sam import OBF, sam_backward
-from cogbottle.sam.forgetting_recipe import RECIPE, correlations, study_table
 from cogbottle.sam.measuring import around_the_climb, bits_beyond_label, forgetting
+from cogbottle.sam.recipes.forgetting import RECIPE, correlations, study_table
 
 
 @given(st.lists(st.tuples(st.integers(0, 7), st.integers(0, 2)), min_size=1, max_size=30))

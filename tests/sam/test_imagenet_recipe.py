@@ -5,15 +5,14 @@ import torch
 
 from cogbottle import load_model
 from cogbottle.cli.commands import main
-from cogbottle.data.imagenet import wordnet_labels
+from cogbottle.data.images.imagenet import wordnet_labels
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.loop import fit
-from cogbottle.lab.recipe import Run
-from cogbottle.lab.records import arms_of, load_record, read_record
-from cogbottle.sam import classifier
-from cogbottle.sam.classifier_arms import learning_rate
-from cogbottle.sam.imagenet_recipe import RECIPE
-from cogbottle.sam.imagenet_settings import settings_for
+from cogbottle.lab.records.results import arms_of, load_record, read_record
+from cogbottle.lab.training.loop import fit
+from cogbottle.lab.training.recipe import Run
+from cogbottle.sam.recipes import classifier
+from cogbottle.sam.recipes.classifier import learning_rate
+from cogbottle.sam.recipes.imagenet import RECIPE, settings_for
 
 SMALL = {"image_size": 32, "batch_size": 4, "m": 2, "sharpness_images": 0, "device": "cpu"}
 VIT = {**SMALL, "patch": 16, "width": 8, "depth": 1, "heads": 1}

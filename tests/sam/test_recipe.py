@@ -6,14 +6,13 @@ import torch
 from torch.testing import assert_close
 
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.loop import fit
-from cogbottle.lab.processes import World
-from cogbottle.lab.recipe import Run
-from cogbottle.lab.records import arms_of, read_record, scores
-from cogbottle.lab.settings import experiment
-from cogbottle.sam.digits import noisy_digits
-from cogbottle.sam.recipe import RECIPE, TUNED
-from cogbottle.sam.showcase import showcase
+from cogbottle.lab.records.results import arms_of, read_record, scores
+from cogbottle.lab.training.distributed import World
+from cogbottle.lab.training.loop import fit
+from cogbottle.lab.training.recipe import Run
+from cogbottle.lab.training.settings import experiment
+from cogbottle.sam.plots.figures import showcase
+from cogbottle.sam.recipes.digits import RECIPE, TUNED, noisy_digits
 
 TINY = {"steps": 12, "width": 8, "device": "cpu", "checkpoint_seconds": 0.0}
 

@@ -13,8 +13,8 @@ from torch.nn.utils import parameters_to_vector
 from torch.testing import assert_close
 
 from cogbottle.sam import sharpness
+from cogbottle.sam.backward.joining import loss_terms
 from cogbottle.sam.curvature import lanczos
-from cogbottle.sam.joining import loss_terms
 
 
 def exact(model, x, y):

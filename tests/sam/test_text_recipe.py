@@ -12,11 +12,11 @@ from safetensors.torch import load_file, save_file
 
 import cogbottle
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.loop import train
-from cogbottle.lab.recipe import Run
+from cogbottle.lab.training.loop import train
+from cogbottle.lab.training.recipe import Run
 from cogbottle.sam import OBF
-from cogbottle.sam.text_models import pretrained_classifier
-from cogbottle.sam.text_recipe import with_noise
+from cogbottle.sam.recipes.text import with_noise
+from cogbottle.sam.recipes.text_models import pretrained_classifier
 
 transformers = pytest.importorskip("transformers")
 CLASSES = ["blue", "green", "red"]

@@ -386,7 +386,9 @@ def test_sam_twice_over_is_refused(build):
 
 @pytest.mark.parametrize("missing", ["transformers", "accelerate"])
 def test_a_missing_extra_is_named(monkeypatch, missing):
-    monkeypatch.delitem(sys.modules, "cogbottle.sam.trainer", raising=False)
+    monkeypatch.delitem(
+        sys.modules, "cogbottle.sam.integrations.transformers_trainer", raising=False
+    )
     monkeypatch.setitem(sys.modules, missing, None)
     with pytest.raises(ImportError, match=rf"needs {missing}: .*cogbottle\[transformers\]"):
         from cogbottle.sam import SAMTrainer  # noqa: F401

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from cogbottle.sam.widgets import draw_descent, draw_pushes, explore_descent, explore_pushes
+from cogbottle.sam.plots.widgets import draw_descent, draw_pushes, explore_descent, explore_pushes
 
 LOGITS = torch.tensor([0.0, 0.0, 0.5, 4.0, 0.0, 1.0, 0.0, 0.0, 3.0, 0.5])
 

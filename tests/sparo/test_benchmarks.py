@@ -14,17 +14,32 @@ from torch import nn
 from torch.nn import functional as F
 from torchvision.transforms.functional import pil_to_tensor
 
-from cogbottle.data.imagenet import wordnet_labels
-from cogbottle.data.sugarcrepe import CATEGORIES
+from cogbottle.data.captions.sugarcrepe import CATEGORIES
+from cogbottle.data.images.imagenet import wordnet_labels
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.records import read_record, scores
-from cogbottle.sparo import bench_probe, bench_scores, bench_tasks, create_clip
-from cogbottle.sparo.bench_folders import benchmark_digests
-from cogbottle.sparo.bench_model import CLIP_VOCABULARY
-from cogbottle.sparo.bench_probe import Rows, choose_penalty, fit_logistic, probe_accuracy
-from cogbottle.sparo.bench_scores import candidates, hits, recalls
-from cogbottle.sparo.benchmarks import METRICS, evaluate_clip, find_benchmarks
-from cogbottle.sparo.stand_in import class_numbers, lay_out, misordered, pretrained_stand_in
+from cogbottle.lab.records.results import read_record, scores
+from cogbottle.sparo import create_clip
+from cogbottle.sparo.benchmarks import evaluate as bench_tasks
+from cogbottle.sparo.benchmarks import scores as bench_probe
+from cogbottle.sparo.benchmarks import scores as bench_scores
+from cogbottle.sparo.benchmarks.encoding import CLIP_VOCABULARY
+from cogbottle.sparo.benchmarks.evaluate import METRICS, evaluate_clip, find_benchmarks
+from cogbottle.sparo.benchmarks.folders import benchmark_digests
+from cogbottle.sparo.benchmarks.scores import (
+    Rows,
+    candidates,
+    choose_penalty,
+    fit_logistic,
+    hits,
+    probe_accuracy,
+    recalls,
+)
+from cogbottle.sparo.benchmarks.stand_in import (
+    class_numbers,
+    lay_out,
+    misordered,
+    pretrained_stand_in,
+)
 
 IDS, NAMES = list(wordnet_labels()), open_clip.IMAGENET_CLASSNAMES
 ZERO_SHOT = [name for name in METRICS if name.startswith("zero_shot")]

@@ -11,13 +11,14 @@ from PIL import Image
 import cogbottle
 from cogbottle import load_model
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.loop import fit
-from cogbottle.lab.recipe import Run
-from cogbottle.lab.records import read_record
-from cogbottle.lab.runs import run_recipe
-from cogbottle.lab.settings import Settings, override
-from cogbottle.sparo.clip_recipe import RECIPE, WebTokenizer, warm_cosine
-from cogbottle.sparo.saving import load, save
+from cogbottle.lab.records.migration import ADDED_SETTINGS
+from cogbottle.lab.records.results import read_record
+from cogbottle.lab.training.loop import fit
+from cogbottle.lab.training.recipe import Run
+from cogbottle.lab.training.runs import run_recipe
+from cogbottle.lab.training.settings import Settings, override
+from cogbottle.sparo.models.saving import load, save
+from cogbottle.sparo.recipes.clip import RECIPE, WebTokenizer, warm_cosine
 
 
 @pytest.fixture
@@ -225,12 +226,14 @@ def test_a_run_of_the_first_release_resumes_on_the_pairs_that_it_began_with(
 ):
     data, out = paint(tmp_path / "data", {"train": 200}), tmp_path / "out"
     (data / "train.txt").write_text("train0.bmp")  # a split list, which that release ignored
-    then = replace(settings, **RECIPE.unrecorded, checkpoint_seconds=0)
+    then = replace(settings, **ADDED_SETTINGS["sparo-clip"], checkpoint_seconds=0)
     with pytest.raises(KeyboardInterrupt):
         run_recipe(interrupted(RECIPE, 3), then, ["sparo"], data=data, out=out)
     record = read_record(out / "results.json")
     del record["inputs"]
-    record["config"] = {k: v for k, v in record["config"].items() if k not in RECIPE.unrecorded}
+    record["config"] = {
+        k: v for k, v in record["config"].items() if k not in ADDED_SETTINGS["sparo-clip"]
+    }
     (out / "results.json").write_text(json.dumps(record))
 
     words = dict(word.split("=") for word in tiny["sparo-clip"][1:])

@@ -15,7 +15,7 @@ from torch.testing import assert_close
 
 from cogbottle.lab.errors import UsageError
 from cogbottle.sparo import load, save
-from cogbottle.sparo.encoder import create_encoder, rebuild
+from cogbottle.sparo.models.encoder import create_encoder, rebuild
 
 SIZES = {"slots": 3, "slot_dim": 4, "attn_dim": 5, "heads": 2, "image_size": 64}
 IMAGES = torch.randn(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))

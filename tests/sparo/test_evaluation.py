@@ -4,7 +4,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from cogbottle.sparo import evaluation, world
-from cogbottle.sparo.gallery import gallery
+from cogbottle.sparo.datasets.gallery import gallery
 
 
 class Constant(nn.Module):

@@ -11,12 +11,12 @@ from PIL import Image
 
 from cogbottle import load_model
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.loop import fit
-from cogbottle.lab.recipe import Run
-from cogbottle.lab.records import scores
-from cogbottle.lab.runs import run_recipe
-from cogbottle.sparo.encoder import Tokens
-from cogbottle.sparo.frozen_recipe import RECIPE, where_slots_look
+from cogbottle.lab.records.results import scores
+from cogbottle.lab.training.loop import fit
+from cogbottle.lab.training.recipe import Run
+from cogbottle.lab.training.runs import run_recipe
+from cogbottle.sparo.models.encoder import Tokens
+from cogbottle.sparo.recipes.frozen import RECIPE, where_slots_look
 
 COLOURS = ("blue", "green", "red")
 

@@ -16,9 +16,10 @@ from torchvision.transforms.functional import to_pil_image
 
 from cogbottle import load_model
 from cogbottle.cli.catalogue import find_recipe
-from cogbottle.lab.checkpoints import load_checkpoint, save_checkpoint
 from cogbottle.lab.errors import UsageError
-from cogbottle.sparo import create_clip, evaluate_clip, load, save, towers, world
+from cogbottle.lab.records.checkpoints import load_checkpoint, save_checkpoint
+from cogbottle.sparo import create_clip, evaluate_clip, load, save, world
+from cogbottle.sparo.models import towers
 
 IMAGE = {"image_size": 16, "patch_size": 8, "width": 4, "head_width": 4, "layers": 2}
 TEXT = {"context_length": 12, "width": 4, "heads": 1, "layers": 2}

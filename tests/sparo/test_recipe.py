@@ -7,11 +7,14 @@ from torch.testing import assert_close
 
 from cogbottle.cli.catalogue import find_recipe
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.loop import fit
-from cogbottle.lab.records import read_record
-from cogbottle.sparo import load, recipe, showcase, world
+from cogbottle.lab.records.migration import ADDED_SETTINGS
+from cogbottle.lab.records.results import read_record
+from cogbottle.lab.training.loop import fit
+from cogbottle.sparo import load, world
 from cogbottle.sparo.evaluation import examine
-from cogbottle.sparo.recipe import RECIPE
+from cogbottle.sparo.plots import figures as showcase
+from cogbottle.sparo.recipes import shapes as recipe
+from cogbottle.sparo.recipes.shapes import RECIPE
 
 TINY = RECIPE.preset(steps=4, batch_size=8, width=8, layers=2, slots=3, eval_size=10, device="cpu")
 
@@ -89,7 +92,7 @@ def test_a_record_that_predates_the_authors_read_outs_keeps_its_own(name):
     found = find_recipe(name)
     for settings, former in [
         (found.preset("quick"), False),
-        (found.preset("quick", **found.unrecorded), True),
+        (found.preset("quick", **ADDED_SETTINGS[name]), True),
     ]:
         if "gap" in found.arms:
             assert hasattr(found.model(settings, "gap").text, "readout") == former

@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from cogbottle.lab.checkpoints import load_checkpoint, save_checkpoint
 from cogbottle.lab.errors import UsageError
+from cogbottle.lab.records.checkpoints import load_checkpoint, save_checkpoint
 from cogbottle.sparo import SPARO, create_clip, load, save
 
 IMAGE = {"image_size": 16, "patch_size": 8, "width": 8, "head_width": 4, "layers": 2}
@@ -50,7 +50,7 @@ def test_a_loaded_model_is_the_saved_one_and_can_be_saved_again(options, path):
 
 
 def test_forced_sizes_are_part_of_the_blueprint():
-    from cogbottle.sparo.saving import _rebuild_clip
+    from cogbottle.sparo.models.saving import _rebuild_clip
 
     forced = {"force_image_size": 64, "force_context_length": 9, "force_patch_dropout": 0.5}
     with torch.device("meta"):

@@ -6,9 +6,9 @@ import pytest
 import torch
 from open_clip import ClipLoss
 
-from cogbottle.lab.processes import World, join_world
-from cogbottle.lab.settings import SpeedSettings
-from cogbottle.lab.speed import Precision
+from cogbottle.lab.training.distributed import World, join_world
+from cogbottle.lab.training.precision import Precision
+from cogbottle.lab.training.settings import SpeedSettings
 from cogbottle.sparo import create_clip, world
 from cogbottle.sparo.scale import clip_backward
 

@@ -6,7 +6,8 @@ from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from cogbottle.sparo import remedies, slots, world
+from cogbottle.sparo import remedies, world
+from cogbottle.sparo.benchmarks import slots
 
 
 @pytest.mark.parametrize("split", ["train", "validation", "test"])

@@ -1,0 +1,1 @@
+"""SHAPES-SyGeT, CLEVR, CLOSURE and GQA."""

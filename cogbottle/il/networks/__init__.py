@@ -1,0 +1,1 @@
+"""The lighter modules and batched convolutions that engines are built from."""

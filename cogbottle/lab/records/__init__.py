@@ -1,0 +1,1 @@
+"""What a run stores: results, checkpoints and digests of its inputs."""

@@ -1,0 +1,1 @@
+"""Plots, sliders and exercise checks for the lessons."""

@@ -1,0 +1,1 @@
+"""Settings, recipes, and the one loop that trains them."""

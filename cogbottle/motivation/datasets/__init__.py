@@ -1,0 +1,1 @@
+"""Published results from people, and the displays that they were shown."""

@@ -1,0 +1,1 @@
+"""Diagrams, and the page on which a reader tries the experiments."""

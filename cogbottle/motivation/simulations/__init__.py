@@ -1,0 +1,1 @@
+"""What the simulations share: measures of a language, and many small networks at once."""

@@ -1,0 +1,1 @@
+"""Summaries of the chapter's records."""

@@ -1,0 +1,1 @@
+"""What makes the SAM step right for any model, batch and loss."""

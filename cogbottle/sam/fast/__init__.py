@@ -1,0 +1,1 @@
+"""SAM with a small `m`, at the cost of about two plain steps."""

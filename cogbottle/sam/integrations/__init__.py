@@ -1,0 +1,1 @@
+"""SAM inside other libraries' training loops."""

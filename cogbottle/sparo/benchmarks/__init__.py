@@ -1,0 +1,1 @@
+"""Evaluating a CLIP: zero-shot classification, retrieval, SugarCrepe and linear probes."""

@@ -1,0 +1,1 @@
+"""The held-out scenes of the world of shapes."""

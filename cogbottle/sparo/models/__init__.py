@@ -1,0 +1,1 @@
+"""Read-outs attached to CLIP's towers and to frozen backbones, and their files."""

@@ -1,0 +1,1 @@
+"""Figures, the slot explorer and the published tables."""
