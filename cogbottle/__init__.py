@@ -10,18 +10,12 @@ __version__ = "0.1.0"
 __all__ = ["load_model", "run"]
 
 if TYPE_CHECKING:
-    from .cli.models import load_model
-    from .cli.plans import run
+    from .cli.running import load_model, run
 else:
 
     def __getattr__(name: str) -> object:
-        # On first use, so that importing the package loads no torch.
-        if name == "load_model":
-            from .cli.models import load_model
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from .cli import running  # On first use, so that importing the package loads no torch.
 
-            return load_model
-        if name == "run":
-            from .cli.plans import run
-
-            return run
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(running, name)
