@@ -34,7 +34,7 @@ from cogbottle.data.images.label_tables import (
 from ...lab.errors import UsageError
 from ...lab.records.digests import cached_per_command, digest, files_digest
 from ...lab.training.recipe import Run
-from ...lab.training.settings import Settings
+from ...lab.training.settings import AnySettings
 
 
 @dataclass(frozen=True)
@@ -320,7 +320,7 @@ def _choose(folder: Path, s: _Request, held_out: tuple[str, ...] | None, recipe:
     return Splits(kept, list(listing.classes), notes, held_out)
 
 
-def choose_splits(settings: Settings, run: Run, recipe: str) -> Splits:
+def choose_splits(settings: AnySettings, run: Run, recipe: str) -> Splits:
     "The splits of `run.data`. `limit` and `scored` cap their sizes, unless they are 0."
     if run.data is None:
         raise UsageError("this recipe needs --data DIR, with CIFAR-10's batches or class folders")

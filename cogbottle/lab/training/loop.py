@@ -28,7 +28,7 @@ from ..records.results import atomic_write
 from .distributed import World, choose_device
 from .precision import fast_kernels
 from .recipe import Recipe, Run, Trainer, derive_seed
-from .settings import S, Settings
+from .settings import AnySettings, S, Settings
 
 LOG_FORMAT = 1
 Point = Mapping[str, float]
@@ -120,7 +120,7 @@ def _finite(values: Mapping[str, float | Tensor], run: Run, step: int) -> dict[s
     return numbers
 
 
-def _uncompiled(settings: Settings) -> Any:
+def _uncompiled(settings: AnySettings) -> Any:
     "Scoring has other shapes, and sharpness a second derivative: neither is worth compiling."
     compiles = getattr(settings, "compile", False)
     return torch.compiler.set_stance("force_eager") if compiles else nullcontext()
@@ -166,7 +166,7 @@ def _remaining(trainer: Trainer, run: Run, progress: Progress) -> Iterable[int]:
 
 # %% ../../../nbs/lab/training/loop.ipynb #645c4863
 def train(
-    trainer: Trainer, run: Run, checkpoint: Path | None = None, settings: Settings | None = None
+    trainer: Trainer, run: Run, checkpoint: Path | None = None, settings: AnySettings | None = None
 ) -> Progress:
     "Take the trainer's steps, resuming from `checkpoint` if it exists, and saving to it."
     settings, saves = settings or Settings(), CheckpointFiles(checkpoint) if checkpoint else None
@@ -213,7 +213,7 @@ class Result:
 
 
 def _scores(
-    trainer: Trainer, evaluate: Callable[[], Mapping[str, float]], run: Run, settings: Settings
+    trainer: Trainer, evaluate: Callable[[], Mapping[str, float]], run: Run, settings: AnySettings
 ) -> dict[str, float]:
     _seed_torch(run.device, derive_seed(run.seed, "evaluate"))
     trainer.model.eval()

@@ -17,14 +17,14 @@ from torch.amp.grad_scaler import GradScaler
 from torch.utils.checkpoint import checkpoint
 
 from ..errors import UsageError
-from .settings import SpeedSettings
+from .settings import AnySpeedSettings, SpeedSettings
 
 # %% ../../../nbs/lab/training/precision.ipynb #0e2223ee
 class Precision:
     "The number format of one optimizer's training. Without `settings`, full precision."
 
     def __init__(
-        self, settings: SpeedSettings | None = None, device: torch.device | None = None
+        self, settings: AnySpeedSettings | None = None, device: torch.device | None = None
     ) -> None:
         s, self.kind = settings or SpeedSettings(), device.type if device else "cpu"
         self.mixed, self.dtype = s.bf16 or s.fp16, torch.float16 if s.fp16 else torch.bfloat16
@@ -75,7 +75,7 @@ def _small_maps_in_32_bits(layer: nn.Conv2d, maps: Tensor) -> Tensor:
         return type(layer).forward(layer, maps.float())
 
 
-def speed_up(parts: Sequence[nn.Module], settings: SpeedSettings, device: torch.device) -> None:
+def speed_up(parts: Sequence[nn.Module], settings: AnySpeedSettings, device: torch.device) -> None:
     "Lay out and compile those parts of a model, as `settings` ask."
     wanted = settings.channels_last
     for part in parts:
