@@ -15,7 +15,7 @@ from gpu_agreement import CASES, TOLERANCES, agreement
 from gpu_recipes import short_run, tiny_run
 from pretend_gpu import META, pretend_gpu
 
-from cogbottle.cli.catalogue import MODULES
+from cogbottle.cli.catalogue import RECIPES
 
 Part = Callable[[], dict[str, Any]]
 
@@ -80,7 +80,7 @@ def _full_scale(line: str, device: torch.device, scratch: Path) -> dict[str, Any
 
 def parts(device: torch.device, scratch: Path) -> dict[str, Part]:
     """Everything to check on `device`. The CPU is a rehearsal, and meta has nothing to time."""
-    if missing := MODULES.keys() - {line.split()[0] for line in TINY}:
+    if missing := RECIPES.keys() - {line.split()[0] for line in TINY}:
         raise AssertionError(f"the recipe {min(missing)} needs a line in TINY")
     found: dict[str, Part] = {f"agreement: {n}": partial(_agreements, n, device) for n in CASES}
     for line in TINY:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from cogbottle.cli.catalogue import MODULES
+from cogbottle.cli.catalogue import RECIPES
 
 ENFORCE = """
 import beartype, jaxtyping, sys
@@ -34,14 +34,14 @@ pytestmark = pytest.mark.trains
 def outcomes(python, tiny, tmp_path_factory):
     """Each recipe's exit status, or its traceback. One interpreter runs them all."""
     folder = tmp_path_factory.mktemp("enforced")
-    commands = {name: ["run", name, f"--out={folder / name}", *tiny[name]] for name in MODULES}
+    commands = {name: ["run", name, f"--out={folder / name}", *tiny[name]] for name in RECIPES}
     commands["sam-forgetting"] += ["--arms=m512,m128", "epochs=40"]  # all ten take minutes
     result = python("-c", ENFORCE, json.dumps(commands))
     assert result.returncode == 0, result.stderr[-3000:]
     return json.loads(result.stdout.splitlines()[-1])
 
 
-@pytest.mark.parametrize("name", MODULES)
+@pytest.mark.parametrize("name", RECIPES)
 def test_a_run_obeys_every_signature(outcomes, name):
     assert outcomes[name] == 0
 

@@ -14,7 +14,7 @@ import pytest
 import yaml
 
 import cogbottle
-from cogbottle.cli.catalogue import MODULES, find_recipe
+from cogbottle.cli.catalogue import RECIPES, find_recipe
 from cogbottle.cli.commands import _parser
 
 PINS = Path(__file__).with_name("public.yaml")
@@ -78,7 +78,7 @@ def commands(parser):
 
 
 def recipes():
-    for name in MODULES:
+    for name in RECIPES:
         recipe = find_recipe(name)
         yield f"{name} arms", list(recipe.arms)
         yield f"{name} settings", [declared.name for declared in fields(recipe.settings)]

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from cogbottle import load_model
-from cogbottle.cli.catalogue import MODULES, find_recipe
+from cogbottle.cli.catalogue import RECIPES, find_recipe
 from cogbottle.lab.records.migration import stored_config
 from cogbottle.lab.records.results import read_record, scores
 from cogbottle.lab.training.loop import fit
@@ -15,7 +15,7 @@ from cogbottle.lab.training.settings import experiment
 
 FULL_SCALE = ("il-clevr", "il-gqa")  # never run with their defaults, which need a GPU
 NO_RECORD = (*FULL_SCALE, "sam-forgetting", "sam-imagenet", "sam-text", "sparo-clip")
-every_recipe = pytest.mark.parametrize("name", MODULES)
+every_recipe = pytest.mark.parametrize("name", RECIPES)
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def data(name, small):
     return small(name)[2]
 
 
-@pytest.mark.parametrize("name", [name for name in MODULES if name not in NO_RECORD])
+@pytest.mark.parametrize("name", [name for name in RECIPES if name not in NO_RECORD])
 def test_the_defaults_are_the_settings_of_the_record(root, recipe):
     record = read_record(root / "results" / f"{recipe.name}.json")
     defaults = asdict(recipe.recorded(recipe.settings))

@@ -17,7 +17,7 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from cogbottle.cli.catalogue import MODULES, find_recipe
+from cogbottle.cli.catalogue import RECIPES, find_recipe
 from cogbottle.cli.commands import main
 from cogbottle.lab.records.checkpoints import load_checkpoint
 from cogbottle.lab.records.results import read_record
@@ -27,7 +27,7 @@ pytestmark = pytest.mark.trains
 
 # Batch norm over a few numbers blows rounding errors up. Three pieces of five go unevenly.
 VIT = ("model=vit_small_patch32_224", "patch=8", "width=8", "depth=1", "heads=1", "optimizer=sgd")
-CASES = {name: (name, None, ()) for name in MODULES} | {
+CASES = {name: (name, None, ()) for name in RECIPES} | {
     "sam-imagenet": ("sam-imagenet", "obf", VIT),
     "pieces": ("sam-cifar10", "plain", ("micro_batch=3", "optimizer=sgd")),
     "sam-cifar10": ("sam-cifar10", "gsam-obf", ("micro_batch=3", "optimizer=sgd")),

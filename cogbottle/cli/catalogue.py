@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from dataclasses import fields
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from ..lab.errors import require_name
@@ -15,38 +15,38 @@ from ..lab.records.results import format_table
 if TYPE_CHECKING:
     from cogbottle.lab.training.recipe import Recipe
 
-MODULES = {
-    "il-shapes": "cogbottle.il.recipes.shapes",
-    "il-closure": "cogbottle.il.recipes.closure",
-    "il-clevr": "cogbottle.il.recipes.clevr",
-    "il-gqa": "cogbottle.il.recipes.gqa",
-    "sam-digits": "cogbottle.sam.recipes.digits",
-    "sam-cifar10": "cogbottle.sam.recipes.cifar",
-    "sam-forgetting": "cogbottle.sam.recipes.forgetting",
-    "sam-imagenet": "cogbottle.sam.recipes.imagenet",
-    "sam-text": "cogbottle.sam.recipes.text",
-    "sparo-shapes": "cogbottle.sparo.recipes.shapes",
-    "sparo-frozen": "cogbottle.sparo.recipes.frozen",
-    "sparo-clip": "cogbottle.sparo.recipes.clip",
-    "outlook-bottleneck": "cogbottle.outlook.recipes.bottleneck",
-    "outlook-forgetting": "cogbottle.outlook.recipes.forgetting",
-    "outlook-slots": "cogbottle.outlook.recipes.slots",
+RECIPES = {
+    "il-shapes": "cogbottle.il.recipes.shapes:RECIPE",
+    "il-closure": "cogbottle.il.recipes.closure:RECIPE",
+    "il-clevr": "cogbottle.il.recipes.clevr:RECIPE",
+    "il-gqa": "cogbottle.il.recipes.gqa:RECIPE",
+    "sam-digits": "cogbottle.sam.recipes.digits:RECIPE",
+    "sam-cifar10": "cogbottle.sam.recipes.cifar:RECIPE",
+    "sam-forgetting": "cogbottle.sam.recipes.forgetting:RECIPE",
+    "sam-imagenet": "cogbottle.sam.recipes.imagenet:RECIPE",
+    "sam-text": "cogbottle.sam.recipes.text:RECIPE",
+    "sparo-shapes": "cogbottle.sparo.recipes.shapes:RECIPE",
+    "sparo-frozen": "cogbottle.sparo.recipes.frozen:RECIPE",
+    "sparo-clip": "cogbottle.sparo.recipes.clip:RECIPE",
+    "outlook-bottleneck": "cogbottle.outlook.recipes.bottleneck:RECIPE",
+    "outlook-forgetting": "cogbottle.outlook.recipes.forgetting:RECIPE",
+    "outlook-slots": "cogbottle.outlook.recipes.slots:RECIPE",
 }
 
 # %% auto #0
-__all__ = ['MODULES', 'find_recipe', 'list_recipes', 'describe_recipe']
+__all__ = ['RECIPES', 'find_recipe', 'list_recipes', 'describe_recipe']
 
 # %% ../../nbs/cli/catalogue.ipynb #1d1d0283
 def find_recipe(name: str) -> Recipe[Any]:
     "The recipe called `name`."
-    require_name("recipe", name, MODULES)
-    recipe: Recipe[Any] = import_module(MODULES[name]).RECIPE
+    require_name("recipe", name, RECIPES)
+    recipe: Recipe[Any] = resolve_name(RECIPES[name])
     return recipe
 
 
 def list_recipes() -> str:
     "One line for each recipe."
-    rows = [[name, find_recipe(name).summary] for name in MODULES]
+    rows = [[name, find_recipe(name).summary] for name in RECIPES]
     return format_table(rows) + "\n\nFor arms, settings and data: cogbottle recipes NAME"
 
 # %% ../../nbs/cli/catalogue.ipynb #ea879222

@@ -7,7 +7,7 @@ from dataclasses import fields
 
 import pytest
 
-from cogbottle.cli.catalogue import MODULES, find_recipe
+from cogbottle.cli.catalogue import RECIPES, find_recipe
 from cogbottle.cli.commands import main
 from cogbottle.lab.records.results import read_record
 
@@ -69,7 +69,7 @@ def test_the_status_reaches_the_shell(python):
     assert (result.returncode, len(result.stderr.splitlines())) == (2, 1)
 
 
-@pytest.mark.parametrize("name", MODULES)
+@pytest.mark.parametrize("name", RECIPES)
 def test_recipes_lists_and_describes(cogbottle, name):
     recipe, described = find_recipe(name), cogbottle(f"recipes {name}")[1]
     assert f"{name} " in cogbottle("recipes")[1]
