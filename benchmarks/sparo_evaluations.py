@@ -19,7 +19,7 @@ import open_clip
 import timm
 import torch
 
-from cogbottle.data.captions.sugarcrepe import Item, read_items, read_sugarcrepe, sugarcrepe_files
+from cogbottle.data.captions.coco import Item, read_items, read_sugarcrepe, sugarcrepe_files
 from cogbottle.data.images.photos import open_image
 from cogbottle.lab.records.results import RECORD_FORMAT, Record, RunRecord, write_record
 from cogbottle.lab.training.runs import environment

@@ -18,8 +18,8 @@ from cogbottle.data.captions.checks import (
     check_shards,
     is_caption_list,
 )
+from ..data.captions.coco import check_sugarcrepe, is_sugarcrepe
 from ..data.captions.pairs import coco_files, shard_files
-from ..data.captions.sugarcrepe import check_sugarcrepe, is_sugarcrepe
 from ..data.images.checks import check_class_folders, check_imagenet, is_class_folders
 from ..data.images.cifar import batch_files, check_cifar
 from ..data.images.class_folders import subfolders

@@ -6,11 +6,11 @@ import shutil
 import pytest
 from PIL import Image
 
-from cogbottle.data.captions.lists import read_coco
-from cogbottle.data.captions.sugarcrepe import (
+from cogbottle.data.captions.coco import (
     CATEGORIES,
     check_sugarcrepe,
     is_sugarcrepe,
+    read_coco,
     read_sugarcrepe,
 )
 from cogbottle.data.images.checks import check_imagenet

@@ -14,7 +14,7 @@ from PIL import Image
 from cogbottle.cli.checking import check_data
 from cogbottle.data.captions import pairs as pair_splits
 from cogbottle.data.captions.batches import Faults, PairOrder
-from cogbottle.data.captions.pairs import captioned_images, digests, find_pairs
+from cogbottle.data.captions.pairs import captioned_images, find_pairs, pair_digests
 from cogbottle.data.files import split_of
 from cogbottle.lab.errors import UsageError
 
@@ -237,7 +237,7 @@ def test_a_tenth_of_the_images_is_held_out(tmp_path, monkeypatch, layout, images
 
     moved = find_pairs(shutil.copytree(tmp_path / "here", tmp_path / "there"))
     assert numbers(moved.held_out()[1]) == scored
-    assert digests("training", moved.parts) == digests("training", pairs.parts)
+    assert pair_digests("training", moved.parts) == pair_digests("training", pairs.parts)
     assert len(find_pairs(tmp_path / "here", hold_out=False)) == 2 * images
 
 

@@ -12,7 +12,14 @@ from PIL import Image
 from torchvision.transforms import Compose, PILToTensor, RandomCrop
 
 from cogbottle.cli.commands import main
-from cogbottle.data.captions.batches import NAMED, Decoder, Faults, PairOrder, Tally, pair_batches
+from cogbottle.data.captions.batches import (
+    NAMED,
+    Faults,
+    PairDataset,
+    PairOrder,
+    SkipCounter,
+    pair_batches,
+)
 from cogbottle.data.captions.pairs import Pairs, find_pairs
 from cogbottle.lab.errors import UsageError
 from cogbottle.lab.training.distributed import World
@@ -91,15 +98,15 @@ def numbers(captions):
 
 def decoder_of(folder, seed=0):
     order = PairOrder(find_pairs(folder), 6, 3, seed)
-    return Decoder(order, Compose([RandomCrop(4), PILToTensor()]), numbers)
+    return PairDataset(order, Compose([RandomCrop(4), PILToTensor()]), numbers)
 
 
 def test_the_shares_of_processes_make_up_the_batch_of_one(shards, monkeypatch):
-    monkeypatch.setattr(Tally, "_of_all_processes", lambda self, own: own)
+    monkeypatch.setattr(SkipCounter, "_of_all_processes", lambda self, own: own)
     folder = shards(bad=[4])
 
     def batches(world):
-        tally = Tally(3, 30, 1.0, Run("sparo", world=world))
+        tally = SkipCounter(3, 30, 1.0, Run("sparo", world=world))
         return list(pair_batches(decoder_of(folder), range(5), 0, tally))
 
     for whole, *parts in zip(*map(batches, (World(), World(0, 2), World(1, 2))), strict=True):
@@ -116,14 +123,14 @@ def test_an_image_is_cropped_afresh_in_each_epoch(shards):
 
 
 def test_early_damage_is_judged_against_a_thousand_pairs():
-    tally = Tally(1, planned=10**6, most=0.2, run=Run("sparo"))
+    tally = SkipCounter(1, planned=10**6, most=0.2, run=Run("sparo"))
     tally.add([Faults(["a"] * 200)], drawn=200)  # one bad shard may come first
     with pytest.raises(UsageError, match="201 of the first 400 pairs"):
         tally.add([Faults(["b"])], drawn=400)
 
 
 def test_only_the_first_faults_are_printed_and_all_are_counted(capsys):
-    tally = Tally(1, planned=10**6, most=1.0, run=Run("sparo"))
+    tally = SkipCounter(1, planned=10**6, most=1.0, run=Run("sparo"))
     tally.add([Faults([f"pair {n // 2}" for n in range(60)])], drawn=100)
     lines = capsys.readouterr().err.splitlines()
     assert len(set(lines)) == len(lines) == NAMED and "only counted" in lines[-1]

@@ -14,8 +14,8 @@ import pytest
 from scipy.io import savemat
 
 from cogbottle.cli.checking import check_data
+from cogbottle.data.captions.coco import CATEGORIES
 from cogbottle.data.captions.pairs import find_pairs
-from cogbottle.data.captions.sugarcrepe import CATEGORIES
 from cogbottle.data.downloads.sources import SOURCES
 from cogbottle.data.images.imagenet import read_imagenet
 from cogbottle.sparo.benchmarks.folders import find_benchmarks

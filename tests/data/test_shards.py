@@ -14,7 +14,13 @@ from webdataset.tariterators import group_by_keys, tar_file_expander
 
 from cogbottle.cli.checking import check_data
 from cogbottle.data.captions import shards as module
-from cogbottle.data.captions.batches import Decoder, Faults, PairOrder, Tally, pair_batches
+from cogbottle.data.captions.batches import (
+    Faults,
+    PairDataset,
+    PairOrder,
+    SkipCounter,
+    pair_batches,
+)
 from cogbottle.data.captions.pairs import Pairs, find_pairs
 from cogbottle.data.captions.shards import OpenShard, Shard
 from cogbottle.lab.errors import UsageError
@@ -34,8 +40,10 @@ def drawn(order, steps, faults=None):
 
 def batches(folder, steps, workers=0, most=1.0):
     pairs = find_pairs(folder)
-    decoder = Decoder(PairOrder(pairs, 6, 3, 0), Compose([RandomCrop(8), PILToTensor()]), numbers)
-    tally = Tally(len(pairs.parts), 6 * steps.stop, most, Run("sparo"))
+    decoder = PairDataset(
+        PairOrder(pairs, 6, 3, 0), Compose([RandomCrop(8), PILToTensor()]), numbers
+    )
+    tally = SkipCounter(len(pairs.parts), 6 * steps.stop, most, Run("sparo"))
     return list(pair_batches(decoder, steps, workers, tally)), tally
 
 

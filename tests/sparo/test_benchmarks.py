@@ -14,7 +14,7 @@ from torch import nn
 from torch.nn import functional as F
 from torchvision.transforms.functional import pil_to_tensor
 
-from cogbottle.data.captions.sugarcrepe import CATEGORIES
+from cogbottle.data.captions.coco import CATEGORIES
 from cogbottle.data.images.imagenet import wordnet_labels
 from cogbottle.lab.errors import UsageError
 from cogbottle.lab.records.results import read_record, scores

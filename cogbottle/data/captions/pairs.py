@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['Part', 'FEWEST_IMAGES', 'MOST_HELD_OUT', 'Named', 'split_of_path', 'split_lists', 'CaptionedImage',
-           'captioned_images', 'hold_out_a_tenth', 'digests', 'shard_files', 'coco_files', 'list_files', 'other_tables',
-           'split_list_files', 'Pairs', 'read_files', 'source_of', 'find_pairs']
+           'captioned_images', 'hold_out_a_tenth', 'pair_digests', 'shard_files', 'coco_files', 'list_files',
+           'other_tables', 'split_list_files', 'Pairs', 'read_files', 'source_of', 'find_pairs']
 
 # %% ../../../nbs/data/captions/pairs.ipynb #4429271b
 import re
@@ -22,12 +22,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from .coco import read_coco
 from cogbottle.data.captions.lists import (
     Listed,
     NoImages,
     caption_table,
     is_list,
-    read_coco,
     read_list,
     text_id,
 )
@@ -213,7 +213,7 @@ def hold_out_a_tenth(parts: Sequence[Part]) -> tuple[list[Part], list[CaptionedI
     return rest, images
 
 # %% ../../../nbs/data/captions/pairs.ipynb #a6efa3e9
-def digests(split: str, parts: Sequence[Part]) -> dict[str, str]:
+def pair_digests(split: str, parts: Sequence[Part]) -> dict[str, str]:
     "Digests of the shards, images and captions in `parts`, under names that begin with `split`."
     found = {}
     if shards := [part.path for part in parts if isinstance(part, Shard)]:

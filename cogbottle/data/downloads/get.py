@@ -290,7 +290,7 @@ def _present(name: str, part: Part, folder: Path) -> tuple[list[Path], bool]:
     wanted = [folder / mark for mark in part.marks or [part.into]]
     found = [path for path in wanted if is_there(path)]
     if (name, part.into) == ("sugarcrepe", "val2017") and not found:
-        from cogbottle.data.captions.sugarcrepe import find_images  # loads PyTorch
+        from cogbottle.data.captions.coco import find_images  # loads PyTorch
 
         found = [path for path in [find_images(folder)] if path and is_there(path)]
     return found, len(found) == len(wanted)

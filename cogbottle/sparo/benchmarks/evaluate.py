@@ -17,8 +17,7 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from ...data.captions.lists import CaptionedImages
-from ...data.captions.sugarcrepe import CATEGORIES, SugarCrepe
+from ...data.captions.coco import CATEGORIES, CocoCaptions, SugarCrepe
 from ...data.images.class_folders import LabelledImages
 from ...data.images.imagenet import SETS, ImageNetSet
 from ...data.images.photos import open_image
@@ -146,7 +145,7 @@ def sit_sugarcrepe(sitting: Sitting, sugar: SugarCrepe) -> None:
         sitting.record(prefix, preferences(seen, true, false, [item.category for item in items]))
 
 
-def sit_retrieval(sitting: Sitting, coco: CaptionedImages) -> None:
+def sit_retrieval(sitting: Sitting, coco: CocoCaptions) -> None:
     "Match photographs and captions. A skipped photograph takes its captions with it."
     order = sitting.draw("COCO", len(coco))
     paths = [coco.paths[place] for place in order]

@@ -13,8 +13,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...data.captions.lists import CaptionedImages, find_captions, read_coco
-from ...data.captions.sugarcrepe import SugarCrepe, is_sugarcrepe, read_sugarcrepe
+from cogbottle.data.captions.coco import (
+    CocoCaptions,
+    SugarCrepe,
+    find_captions,
+    is_sugarcrepe,
+    read_coco,
+    read_sugarcrepe,
+)
 from cogbottle.data.images.class_folders import (
     LabelledImages,
     class_folders,
@@ -58,7 +64,7 @@ class Benchmarks:
 
     imagenet: dict[str, ImageNetSet] = field(default_factory=dict)  # by the keys of `SETS`
     sugarcrepe: SugarCrepe | None = None
-    coco: CaptionedImages | None = None
+    coco: CocoCaptions | None = None
     probe: Probe | None = None
     notes: list[str] = field(default_factory=list)
 

@@ -21,13 +21,13 @@ from open_clip.transform import PreprocessCfg, image_transform_v2
 from torch import Tensor, nn
 from torchvision.transforms import Compose, PILToTensor
 
-from ...data.captions.batches import Decoder, PairOrder, Tally, pair_batches
+from ...data.captions.batches import PairDataset, PairOrder, SkipCounter, pair_batches
 from cogbottle.data.captions.pairs import (
     CaptionedImage,
     Pairs,
     captioned_images,
-    digests,
     find_pairs,
+    pair_digests,
 )
 from ...data.images.class_folders import cores
 from ...lab.errors import UsageError, require_name
@@ -207,7 +207,7 @@ def _held_out(pairs: Pairs, preferred: str) -> tuple[str, Sequence[CaptionedImag
 @cached_per_command
 def _digests(pairs: Pairs, split: str) -> dict[str, str]:
     "Those of the training split cover the tenth that may be held out of it."
-    return digests("training" if split == "train" else split, pairs.splits.get(split, ()))
+    return pair_digests("training" if split == "train" else split, pairs.splits.get(split, ()))
 
 
 def _held_out_note(s: ClipSettings, pairs: Pairs) -> str:
@@ -258,7 +258,9 @@ class ClipTrainer(Trainer):
         self.precision = Precision(s, run.device)
         self.optimizer = adamw(self.model, s.weight_decay)
         self.tokenizer = _tokenizer(s.model.replace("/", "-"), self.model.context_length)
-        self.tally = Tally(len(self.pairs.parts), self.steps * s.batch_size, s.max_skipped, run)
+        self.tally = SkipCounter(
+            len(self.pairs.parts), self.steps * s.batch_size, s.max_skipped, run
+        )
         self.sizes = torch.tensor([part.size for part in self.pairs.parts])
         self.batches: Generator[tuple[Tensor, Tensor]] | None = None
         self.coming = -1  # the step that `batches` will give next
@@ -288,13 +290,13 @@ class ClipTrainer(Trainer):
             )
         super().load_state_dict(saved)
 
-    def decoder(self) -> tuple[Decoder, nn.Module]:
+    def decoder(self) -> tuple[PairDataset, nn.Module]:
         "What the workers do, which ends in bytes; and open_clip's last step, left to the device."
         s, described = self.settings, PreprocessCfg(**self.model.visual.preprocess_cfg)
         augment = image_transform_v2(described, True, {"scale": (s.least_crop, 1.0)})
         *to_image, _, normalise = augment.transforms
         order = PairOrder(self.pairs, s.batch_size, s.lanes, self.run.seed, s.cached_side)
-        return Decoder(order, Compose([*to_image, PILToTensor()]), self.tokenizer), normalise
+        return PairDataset(order, Compose([*to_image, PILToTensor()]), self.tokenizer), normalise
 
     def batch(self, step: int) -> tuple[Tensor, Tensor]:
         s = self.settings
