@@ -29,7 +29,7 @@ from cogbottle.data.images.imagenet import read_imagenet, wordnet_labels
 from cogbottle.data.images.photos import open_image
 from cogbottle.data.images.splits import choose_splits
 from cogbottle.lab.training.recipe import Run
-from cogbottle.sam.recipes.cifar import CifarDataSettings, Stored, read_splits
+from cogbottle.sam.recipes.cifar import CifarSettings, Stored, read_splits
 
 SIDE, CLASSES, SHARD, BATCH, LANES = 64, 10, 100, 100, 4
 
@@ -61,7 +61,7 @@ def imagenet(folder: Path) -> int:
 
 def class_folders(folder: Path) -> int:
     run = Run("plain", data=folder / "imagenet")
-    splits, _ = read_splits(choose_splits(CifarDataSettings(), run, "sam-cifar10"), SIDE)
+    splits, _ = read_splits(choose_splits(CifarSettings(limit=0), run, "sam-cifar10"), SIDE)
     return sum(
         len(Stored(images, labels, SIDE, False).pixels(batch))
         for images, labels in splits.values()

@@ -12,8 +12,8 @@ import pytest
 
 CELL = """
 import torch
-from cogbottle.sam.plots.widgets import explore_pushes
-explore_pushes(torch.linspace(-1, 1, 10), label=3, rival=8)
+from cogbottle.sam.plots.figures import explore_perturbations
+explore_perturbations(torch.linspace(-1, 1, 10), label=3, rival=8)
 """
 
 

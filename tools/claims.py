@@ -13,7 +13,7 @@ from lessons import ROOT
 from cogbottle.lab.errors import UsageError
 from cogbottle.lab.records.results import Record, read_record, scores
 from cogbottle.lab.teaching.plots import paired_difference
-from cogbottle.sam.recipes.forgetting import THRESHOLDS, correlations
+from cogbottle.sam.recipes.cifar import THRESHOLDS, correlations
 
 SEEN, QUALIFIED = "seen at small scale", "seen at small scale, with reservations"
 NOT_SEEN, FULL_SCALE = "not seen", "needs full scale"

@@ -22,7 +22,7 @@ RECIPES = {
     "il-gqa": "cogbottle.il.recipes.gqa:RECIPE",
     "sam-digits": "cogbottle.sam.recipes.digits:RECIPE",
     "sam-cifar10": "cogbottle.sam.recipes.cifar:RECIPE",
-    "sam-forgetting": "cogbottle.sam.recipes.forgetting:RECIPE",
+    "sam-forgetting": "cogbottle.sam.recipes.cifar:FORGETTING",
     "sam-imagenet": "cogbottle.sam.recipes.imagenet:RECIPE",
     "sam-text": "cogbottle.sam.recipes.text:RECIPE",
     "sparo-shapes": "cogbottle.sparo.recipes.shapes:RECIPE",

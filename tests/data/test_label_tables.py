@@ -12,7 +12,7 @@ from cogbottle.data.images.cifar import CLASSES
 from cogbottle.data.images.splits import choose_splits
 from cogbottle.lab.errors import UsageError
 from cogbottle.lab.training.recipe import Run
-from cogbottle.sam.recipes.cifar import CifarDataSettings
+from cogbottle.sam.recipes.cifar import CifarSettings
 
 NAMES = ("ash", "elm", "oak")
 TRAIN = [f"train/{name}/{n}.png" for name in NAMES for n in range(4)]
@@ -40,7 +40,7 @@ def rows(labels):
 
 def chosen(root, held_out=None, **changes):
     run = Run("plain", data=root, held_out=held_out)
-    return choose_splits(CifarDataSettings(**{"validation": 0.0} | changes), run, "sam-cifar10")
+    return choose_splits(CifarSettings(**{"validation": 0.0} | changes), run, "sam-cifar10")
 
 
 def labelled(root, **changes):

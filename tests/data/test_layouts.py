@@ -22,7 +22,7 @@ from cogbottle.il.recipes.clevr import clevr_corpus
 from cogbottle.il.recipes.vqa import ClevrSettings
 from cogbottle.lab.errors import UsageError
 from cogbottle.lab.training.recipe import Run
-from cogbottle.sam.recipes.cifar import CifarDataSettings, read_splits
+from cogbottle.sam.recipes.cifar import CifarSettings, read_splits
 from cogbottle.sparo.benchmarks.folders import find_benchmarks
 
 PHOTOS = ("café [1].jpg", "crème *.png", "thé.jpg")
@@ -108,7 +108,7 @@ def of_clevr(folder):
 
 
 def of_splits(folder, classes=10):
-    chosen = choose_splits(CifarDataSettings(classes=classes), Run("", data=folder), "sam-cifar10")
+    chosen = choose_splits(CifarSettings(classes=classes), Run("", data=folder), "sam-cifar10")
     splits, notes = read_splits(chosen, 8)[0], chosen.notes
     return {name: (x.tolist(), y.tolist()) for name, (x, y) in splits.items()}, notes
 

@@ -17,7 +17,7 @@ from cogbottle.lab.training.loop import fit
 from cogbottle.lab.training.settings import override
 from cogbottle.sam import OBF, sam_backward
 from cogbottle.sam.measuring import around_the_climb, bits_beyond_label, forgetting
-from cogbottle.sam.recipes.forgetting import RECIPE, correlations, study_table
+from cogbottle.sam.recipes.cifar import FORGETTING, correlations, study_table
 
 
 @given(st.lists(st.tuples(st.integers(0, 7), st.integers(0, 2)), min_size=1, max_size=30))
@@ -51,17 +51,19 @@ def test_the_outputs_are_those_that_sam_trains_on(climb, adaptive):
 
 @pytest.mark.trains
 def test_measuring_leaves_training_alone_and_no_climb_forgets_nothing(tiny, cifar):
-    settings = replace(override(RECIPE.settings, tiny["sam-forgetting"][1:]), epochs=40.0, rho=1.0)
+    settings = replace(
+        override(FORGETTING.settings, tiny["sam-forgetting"][1:]), epochs=40.0, rho=1.0
+    )
     settings = replace(settings, vit_init="timm")  # a head of zeros has nothing to forget yet
     once, often, still = (
-        fit(RECIPE, replace(settings, **change), "m256", data=cifar)
+        fit(FORGETTING, replace(settings, **change), "m256", data=cifar)
         for change in ({"measurements": 1}, {"measurements": 3}, {"rho": 0.0})
     )
     torch.testing.assert_close(once.model.state_dict(), often.model.state_dict(), rtol=0, atol=0)
     lost = [[v for k, v in run.metrics.items() if "forgetting" in k] for run in (often, still)]
     assert any(lost[0]) and not any(lost[1])
     with pytest.raises(UsageError, match="arm m256 needs batch_size=256"):
-        fit(RECIPE, replace(settings, batch_size=128), "m256", data=cifar)
+        fit(FORGETTING, replace(settings, batch_size=128), "m256", data=cifar)
 
 
 def test_the_table_ranks_each_measure_against_accuracy():

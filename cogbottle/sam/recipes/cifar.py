@@ -4,13 +4,15 @@
 
 # %% auto #0
 __all__ = ['IN_MEMORY', 'AT_ONCE', 'ALL_IMAGES', 'PUBLISHED', 'FINETUNE', 'LARGER', 'PRESETS', 'DATA', 'METRICS', 'RECIPE',
-           'flipped_and_shifted', 'OnDisk', 'Stored', 'read_splits', 'CifarDataSettings', 'CifarSettings',
-           'CifarTrainer', 'EarlyStoppingTrainer', 'cifar_trainer']
+           'SIZES', 'THRESHOLDS', 'METHODS', 'QUICK', 'FORGETTING', 'flipped_and_shifted', 'OnDisk', 'Stored',
+           'read_splits', 'CifarDataSettings', 'CifarSettings', 'CifarTrainer', 'EarlyStoppingTrainer', 'cifar_trainer',
+           'ForgettingSettings', 'ForgettingTrainer', 'correlations', 'study_table']
 
 # %% ../../../nbs/ch3_sam/recipes/cifar.ipynb #c3cb6889
 import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from math import isnan
 from pathlib import Path
 from tempfile import TemporaryFile, gettempdir
 from threading import Lock
@@ -18,6 +20,7 @@ from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
+from scipy.stats import kendalltau
 from torch import Tensor
 
 from ...data.files import Packed
@@ -26,9 +29,17 @@ from ...data.images.photos import open_image
 from ...data.images.splits import SPLIT_LISTS, Pool, Splits, choose_splits
 from ...lab.errors import UsageError
 from ...lab.records.digests import cached_per_command
+from ...lab.records.results import Record, format_table, summary
 from ...lab.training.recipe import EarlyStopping, Recipe, Run
 from ...lab.training.settings import setting
-from .classifier import ARMS, ClassifierTrainer, Split
+from ..measuring import around_the_climb, forgetting
+from cogbottle.sam.recipes.classifier import (
+    ARMS,
+    ClassifierTrainer,
+    Split,
+    learning_rate,
+    sam_options,
+)
 from cogbottle.sam.recipes.classifier_models import (
     ClassifierSettings,
     build_model,
@@ -265,4 +276,113 @@ RECIPE = Recipe(
     check_data=lambda folder: [],  # the trainer reads the images, and gives the notes
     recorded=recorded,
     scoring=("scored", "test"),
+)
+
+# %% ../../../nbs/ch3_sam/recipes/cifar.ipynb #f36ceaa7
+SIZES = {f"m{2**power}": 2**power for power in range(9, -1, -1)}
+THRESHOLDS = {
+    f"forgetting_{t:g}": t for t in (1e-6, 1e-5, 1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 0.5)
+}
+METHODS = ("sam", "obf", "gsam", "gsam-obf", "asam", "asam-obf")
+
+
+@dataclass(frozen=True)
+class ForgettingSettings(CifarDataSettings):
+    "The settings of `sam-forgetting`."
+
+    epochs: float = restated("epochs", 300.0)
+    batch_size: int = restated("batch_size", 512)
+    lr: float = restated("lr", 1e-3)
+    m: int = setting(1, "leave this: each arm has its own [published]", low=1, high=1)
+    rho: float = restated("rho", 0.1)
+    rho_obf: float = restated("rho_obf", 0.1)
+    method: str = setting("sam", "the method of every arm [ours]", choices=METHODS)
+    measurements: int = setting(12, "times that forgetting is measured in a run [ours]", low=1)
+    measured_images: int = setting(8192, "training images behind a measurement [ours]", low=1)
+
+# %% ../../../nbs/ch3_sam/recipes/cifar.ipynb #4c472275
+class ForgettingTrainer(CifarTrainer):
+    "One value of `m` with one seed."
+
+    def __init__(self, settings: ForgettingSettings, run: Run) -> None:
+        shared = {each.name: getattr(settings, each.name) for each in fields(CifarDataSettings)}
+        m = SIZES[run.arm]
+        if m * run.world.size > settings.batch_size:
+            needed = f"batch_size={m * run.world.size} or more"
+            raise UsageError(f"arm {run.arm} needs {needed}; or leave it out of --arms")
+        super().__init__(replace(CifarDataSettings(**shared), m=m), run, settings.method)
+        self.measured = self.train.sample(settings.measured_images)
+        times = min(settings.measurements, self.steps)
+        self.stops = {self.steps * number // times - 1 for number in range(1, times + 1)}
+        self.lost = torch.zeros(len(THRESHOLDS), dtype=torch.float64)
+
+    def state(self) -> Mapping[str, Any]:
+        return {**super().state(), "lost": self.lost}
+
+    def measure(self, step: int) -> list[float]:
+        "The bits that the perturbation of this step removes, at each threshold."
+        s = self.settings
+        options = sam_options(s, self.method, learning_rate(s, step, self.steps))
+        climb = options.get("perturb_loss", self.loss_fn)
+        how = options["rho"], s.m, options.get("adaptive")
+        pairs = []
+        for some in self.measured.split(self.piece):
+            x, y = self.batch(self.train, some)
+            pairs.append(torch.stack(around_the_climb(self.model, climb, x, y, *how)).cpu())
+        logits, labels = torch.cat(pairs, 1), self.train.labels[self.measured]
+        before, after = logits.sigmoid() if s.loss == "sigmoid" else logits.softmax(2)
+        return [forgetting(before, after, labels, t) for t in THRESHOLDS.values()]
+
+    def step(self, step: int) -> Mapping[str, Tensor]:
+        logged = super().step(step)
+        if step in self.stops:
+            self.lost += torch.tensor(self.measure(step), dtype=torch.float64) / len(self.stops)
+        return logged
+
+    def evaluate(self) -> Mapping[str, float]:
+        return {**super().evaluate(), **dict(zip(THRESHOLDS, self.lost.tolist(), strict=True))}
+
+# %% ../../../nbs/ch3_sam/recipes/cifar.ipynb #d600a89c
+def correlations(record: Record) -> dict[str, float]:
+    "Kendall's tau of each measure with test accuracy; NaN where either never varies."
+    runs = [run["metrics"] for run in record["runs"] if "accuracy" in run["metrics"]]
+    names = [name for name in ("sharpness", *THRESHOLDS) if len(runs) > 1 and name in runs[0]]
+    accuracy = [run["accuracy"] for run in runs]
+    return {name: float(kendalltau([run[name] for run in runs], accuracy)[0]) for name in names}
+
+
+def study_table(record: Record) -> str:
+    "The arms' scores, and under them the correlations."
+    scored = [name for name in METRICS if name in record["runs"][0]["metrics"]]
+    rows = [
+        [name, "-" if isnan(tau) else f"{tau:+.2f}"] for name, tau in correlations(record).items()
+    ]
+    if not rows:
+        return summary(record, scored) + "\n\nA correlation needs more than one run."
+    ranks = format_table([["measure", "Kendall's tau with accuracy"], *rows])
+    return f"{summary(record, scored)}\n\n{ranks}\n\nThe forgetting measure is unconfirmed."
+
+# %% ../../../nbs/ch3_sam/recipes/cifar.ipynb #81c6d4d6
+QUICK = {
+    **{"image_size": 18, "patch": 6, "width": 32, "depth": 2, "heads": 1, "head_bias": -2.2},
+    **{"limit": 2048, "augment": False, "epochs": 60.0, "lr": 0.01},
+    **{"measurements": 3, "measured_images": 1024, "sharpness_images": 256, "vit_init": "timm"},
+}
+
+FORGETTING = Recipe(
+    name="sam-forgetting",
+    summary="Over m = 1 to 512, does forgetting predict test accuracy better than sharpness does?",
+    settings=ForgettingSettings(),
+    arms={arm: f"each perturbation is that of {m} of the images" for arm, m in SIZES.items()},
+    default_arms=tuple(SIZES),
+    metrics=METRICS
+    | {name: f"mean bits lost at threshold {t:g} (unconfirmed)" for name, t in THRESHOLDS.items()},
+    model=lambda settings, arm: build_model(settings),
+    trainer=ForgettingTrainer,
+    presets={"quick": QUICK},
+    data=DATA,
+    check_data=lambda folder: [],  # the trainer reads the images, and gives the notes
+    recorded=recorded,
+    scoring=("scored",),
+    table=study_table,
 )

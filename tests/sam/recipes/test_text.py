@@ -15,8 +15,7 @@ from cogbottle.lab.errors import UsageError
 from cogbottle.lab.training.loop import train
 from cogbottle.lab.training.recipe import Run
 from cogbottle.sam import OBF
-from cogbottle.sam.recipes.text import with_noise
-from cogbottle.sam.recipes.text_models import pretrained_classifier
+from cogbottle.sam.recipes.text import pretrained_classifier, with_noise
 
 transformers = pytest.importorskip("transformers")
 CLASSES = ["blue", "green", "red"]

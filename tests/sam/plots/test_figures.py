@@ -2,7 +2,12 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from cogbottle.sam.plots.widgets import draw_descent, draw_pushes, explore_descent, explore_pushes
+from cogbottle.sam.plots.figures import (
+    draw_descent,
+    draw_perturbations,
+    explore_descent,
+    explore_perturbations,
+)
 
 LOGITS = torch.tensor([0.0, 0.0, 0.5, 4.0, 0.0, 1.0, 0.0, 0.0, 3.0, 0.5])
 
@@ -21,7 +26,7 @@ def descend(loss, w, rho, lr, steps):
 
 @pytest.mark.parametrize(
     "explore",
-    [lambda: explore_descent(descend, bowl), lambda: explore_pushes(LOGITS, 3, 8)],
+    [lambda: explore_descent(descend, bowl), lambda: explore_perturbations(LOGITS, 3, 8)],
     ids=["descent", "pushes"],
 )
 def test_every_slider_changes_the_picture(explore):
@@ -44,7 +49,7 @@ def test_the_bars_are_the_pushes_of_the_equations():
     p, one_hot = LOGITS.softmax(0), torch.eye(10)[3]
     alpha = 0.5 * (1 - 0.1 / p[3]) / 0.9
     pushes = p - one_hot, 0.1 - one_hot, 0.1 - alpha * p - (1 - alpha) * one_hot
-    panels = draw_pushes(LOGITS, 3, length=2.0, gamma=0.5).axes
+    panels = draw_perturbations(LOGITS, 3, norm=2.0, gamma=0.5).axes
     for top, bottom, push in zip(panels[:3], panels[3:], pushes, strict=True):
         move = 2 * push / push.norm()
         for axes, expected in ((top, move), (bottom, (LOGITS + move).softmax(0))):
