@@ -1,1 +1,0 @@
-"""Summaries of the chapter's records."""
