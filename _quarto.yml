@@ -4,6 +4,7 @@ project:
   render: ["nbs/index.ipynb", "nbs/**/*.ipynb", "docs/*.md"]
   resources: [assets/katex, assets/flipbook.js]
 ipynb-filters: [tools/quarto_filter.py]
+bibliography: docs/references.bib
 website:
   title: cogbottle
   page-navigation: true

@@ -11,7 +11,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tools"))
 import lessons
 
 
-@pytest.mark.parametrize("page", ["claims", "glossary", "bibliography"])
+@pytest.mark.parametrize("page", ["claims", "glossary"])
 def test_every_link_leads_somewhere(root, page):
     text = (root / f"docs/{page}.md").read_text("utf-8")
     anchors = [lessons.anchor(title) for title in re.findall(r"^##+ (.*)", text, re.MULTILINE)]

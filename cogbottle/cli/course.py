@@ -24,7 +24,7 @@ PACKAGED = "_course"
 SUFFIXES = {
     "nbs": (".ipynb",),
     "results": (".json", ".safetensors"),
-    "docs": (".md", ".png", ".svg"),
+    "docs": (".md", ".bib", ".png", ".svg"),
 }
 NOTEBOOK_TOOLS = ("ipywidgets", "jupyterlab", "webdataset")  # the `notebooks` extra
 
