@@ -22,7 +22,12 @@ both_ways = pytest.mark.parametrize("way", ["wheel", "git"])
 
 DEVELOPMENT_TOOLS = {"nbdev", "fastcore", "pytest", "nbval", "jupytext", "hypothesis", "beartype"}
 # Between them they read records, weights and the package's own files, and show a widget.
-NOTEBOOKS = ("index", "ch1_motivation/plots/task_page", "ch4_sparo/plots/explorer", "cli/course")
+NOTEBOOKS = (
+    "index",
+    "ch1_motivation/experiments/stimuli",
+    "ch4_sparo/plots/explorer",
+    "cli/course",
+)
 TINY_DEMO = """
 import dataclasses, sys
 from cogbottle.cli import commands

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from ..lab.errors import UsageError
 from ..lab.teaching.plots import BLUE, GREEN, ORANGE, PURPLE, RED, SKY
-from .datasets.humans import Counts
-from .datasets.stimuli import SQUARE, Item, scatter
+from .experiments.humans import Counts
+from .experiments.stimuli import SQUARE, Item, scatter
 
 COLOURS = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY, "#F0E442", "#000000", "#FFFFFF")
 GROUND = "#808080"

@@ -16,8 +16,8 @@ from torch import Tensor
 
 from ..lab.errors import UsageError, require_name
 from ..lab.teaching.plots import INK, ORANGE, SKY
-from .datasets.humans import TREISMAN_SIZES
-from .datasets.stimuli import Item, points, random_forms, recognised, scatter
+from .experiments.humans import TREISMAN_SIZES
+from .experiments.stimuli import Item, points, random_forms, recognised, scatter
 
 DISTRACTORS = ((ORANGE, "T"), (SKY, "X"))
 TARGETS = {

@@ -16,7 +16,7 @@ from scipy.optimize import least_squares
 from torch import Tensor
 
 from ..lab.errors import UsageError
-from .datasets.humans import Recall
+from .experiments.humans import Recall
 
 # %% ../../nbs/ch1_motivation/l04_spacing.ipynb #af4d4403
 Days = Float[Tensor, " cases"]

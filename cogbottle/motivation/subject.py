@@ -19,9 +19,13 @@ from scipy.stats import binom
 from ..lab.errors import UsageError
 from ..lab.teaching.plots import INK
 from .capacity import GROUND, change_trial, cowan_k, rates
-from .datasets.humans import ROUDER_2008, TREISMAN_1980, TREISMAN_SIZES, Counts
-from .datasets.stimuli import Item
-from .plots.task_page import Block, Frame, Task, Trial
+from cogbottle.motivation.experiments.humans import (
+    ROUDER_2008,
+    TREISMAN_1980,
+    TREISMAN_SIZES,
+    Counts,
+)
+from .experiments.stimuli import Block, Frame, Item, Task, Trial
 from .search import search_display
 
 READY = Frame([Item(0.5, 0.5, INK, "+")], 500)

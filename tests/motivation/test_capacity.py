@@ -15,8 +15,8 @@ from cogbottle.motivation.capacity import (
     observe,
     rates,
 )
-from cogbottle.motivation.datasets.humans import ROUDER_2008, Counts
-from cogbottle.motivation.datasets.stimuli import SIDE, SQUARE, scatter
+from cogbottle.motivation.experiments.humans import ROUDER_2008, Counts
+from cogbottle.motivation.experiments.stimuli import SIDE, SQUARE, scatter
 
 
 @given(st.integers(1, 36), st.integers())

@@ -4,7 +4,7 @@ import csv
 
 import pytest
 
-from cogbottle.motivation.datasets.humans import CEPEDA_2008, CEPEDA_2009, ROUDER_2008
+from cogbottle.motivation.experiments.humans import CEPEDA_2008, CEPEDA_2009, ROUDER_2008
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cogbottle.lab.errors import UsageError
-from cogbottle.motivation.datasets.stimuli import points, random_forms
+from cogbottle.motivation.experiments.stimuli import points, random_forms
 from cogbottle.motivation.search import (
     DISTRACTORS,
     TARGETS,

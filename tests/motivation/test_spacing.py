@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cogbottle.lab.errors import UsageError
-from cogbottle.motivation.datasets.humans import CEPEDA_2008, CEPEDA_2009, Recall
+from cogbottle.motivation.experiments.humans import CEPEDA_2008, CEPEDA_2009, Recall
 from cogbottle.motivation.spacing import Memory, best_gap, fit, fit_forgetting, held_out, recall
 
 GAPS, DELAYS, PEOPLE = torch.tensor(CEPEDA_2008, dtype=torch.float64).T

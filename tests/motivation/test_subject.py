@@ -9,8 +9,8 @@ import pytest
 
 from cogbottle.lab.errors import UsageError
 from cogbottle.motivation.capacity import Observer, cowan_k, observe
-from cogbottle.motivation.datasets.humans import Counts
-from cogbottle.motivation.plots.task_page import Frame, Trial
+from cogbottle.motivation.experiments.humans import Counts
+from cogbottle.motivation.experiments.stimuli import Frame, Trial
 from cogbottle.motivation.subject import change_task, luck, search_task, sitting_slope, usual_range
 
 

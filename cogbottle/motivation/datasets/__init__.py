@@ -1,1 +1,0 @@
-"""Published results from people, and the displays that they were shown."""

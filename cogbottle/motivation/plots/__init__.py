@@ -1,1 +1,0 @@
-"""Diagrams, and the page on which a reader tries the experiments."""
