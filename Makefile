@@ -4,7 +4,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 # Two workers of one thread each. A notebook's cells must stay on one worker.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -p tools.warm_kernels --numprocesses 2 --dist loadfile
 
-.PHONY: help demo test test-slow gpu-check check lint lab site
+.PHONY: help demo test test-slow wheel-check coverage gpu-check check lint lab site
 
 help:
 	@echo "make demo   train all three methods and write an HTML report"
@@ -13,6 +13,8 @@ help:
 	@echo "make check  lint, types, import rules, export freshness and the quick tests"
 	@echo "make test   all that, the tests that train, and every notebook"
 	@echo "make test-slow   twenty kills, torch.compile and the other long tests"
+	@echo "make wheel-check build the wheel, and run a recipe from it"
+	@echo "make coverage    the lines that no test runs"
 	@echo "make gpu-check   agreement, benchmarks and short runs on a GPU"
 
 demo: .venv/.library
@@ -23,6 +25,12 @@ test: lint
 
 test-slow: .venv/.dev
 	$(PYTEST) tests -m slow
+
+wheel-check: .venv/.dev
+	$(BIN)/python -m pytest tests/test_release.py -k from_the_wheel_alone
+
+coverage: .venv/.dev
+	$(PYTEST) tests -m "not slow" --cov --cov-report term-missing:skip-covered
 
 gpu-check: .venv/.dev
 	$(BIN)/python benchmarks/gpu_check.py

@@ -89,6 +89,7 @@ website:
           - docs/library.md
           - docs/frameworks.md
           - docs/api.md
+          - docs/commands.md
           - docs/recipes.md
           - docs/data.md
           - docs/downloads.md

@@ -15,11 +15,11 @@ from gpu_agreement import CASES, TOLERANCES, agreement
 from gpu_recipes import short_run, tiny_run
 from pretend_gpu import META, pretend_gpu
 
-from cogbottle.cli.catalogue import RECIPES
+from cogbottle.cli.catalogue import RECIPES, find_recipe
 
 Part = Callable[[], dict[str, Any]]
 
-# A recipe and its arm, then any settings.
+# A recipe and its arm, then any settings. A recipe that is not here runs its last default arm.
 TINY = (
     *("il-shapes il", "il-shapes il blocks=published engine_restart=early", "il-shapes film"),
     *("il-closure mixed", "il-clevr il", "il-gqa il fp16=true recompute=true channels_last=true"),
@@ -80,10 +80,12 @@ def _full_scale(line: str, device: torch.device, scratch: Path) -> dict[str, Any
 
 def parts(device: torch.device, scratch: Path) -> dict[str, Part]:
     """Everything to check on `device`. The CPU is a rehearsal, and meta has nothing to time."""
-    if missing := RECIPES.keys() - {line.split()[0] for line in TINY}:
-        raise AssertionError(f"the recipe {min(missing)} needs a line in TINY")
+    listed = {line.split()[0] for line in TINY}
+    others = [
+        f"{name} {find_recipe(name).default_arms[-1]}" for name in RECIPES if name not in listed
+    ]
     found: dict[str, Part] = {f"agreement: {n}": partial(_agreements, n, device) for n in CASES}
-    for line in TINY:
+    for line in (*TINY, *others):
         name, arm, *options = line.split()
         found[f"tiny: {line}"] = partial(tiny_run, name, arm, options, device, scratch)
     if device != META:

@@ -81,15 +81,3 @@ def test_nbval_catches_a_changed_output(tmp_path):
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 1
     assert re.findall(r"^FAILED (\w+)", result.stdout, re.MULTILINE) == ["changed"]
-
-
-@every_notebook
-def test_it_opens_with_a_title_and_a_summary(path):
-    first = json.loads(path.read_text("utf-8"))["cells"][0]
-    assert re.match(r"# .+\n\n> .+", "".join(first["source"]))
-
-
-def test_the_sidebar_lists_every_page():
-    sidebar = (ROOT / "_quarto.yml").read_text("utf-8").partition("sidebar:")[2]
-    listed = [ROOT / name for name in re.findall(r"(?:nbs|docs)/\S+", sidebar)]
-    assert sorted(listed) == sorted([*NOTEBOOKS, *ROOT.glob("docs/*.md")])

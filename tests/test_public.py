@@ -15,7 +15,7 @@ import yaml
 
 import cogbottle
 from cogbottle.cli.catalogue import RECIPES, find_recipe
-from cogbottle.cli.commands import _parser
+from cogbottle.cli.commands import build_parser
 
 PINS = Path(__file__).with_name("public.yaml")
 HEADER = "# What users rely on. To pin additions: python tests/test_public.py\n"
@@ -87,7 +87,7 @@ def recipes():
 
 
 def surface():
-    return dict([*python_names(), *commands(_parser()), *recipes()])
+    return dict([*python_names(), *commands(build_parser()), *recipes()])
 
 
 def missing(these, those):
@@ -134,7 +134,7 @@ def test_a_break_is_told_from_an_addition(edited, breaks):
 
 
 def test_a_renamed_name_and_option_are_caught():
-    parser = _parser()
+    parser = build_parser()
     pinned = dict(commands(parser)) | {"cogbottle.old": []}
     (version,) = (action for action in parser._actions if action.dest == "version")
     version.option_strings = ["--release"]

@@ -1,6 +1,7 @@
 """What the one training loop promises, checked on every real recipe."""
 
 from dataclasses import asdict
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,8 +14,9 @@ from cogbottle.lab.training.loop import fit
 from cogbottle.lab.training.runs import run_recipe
 from cogbottle.lab.training.settings import experiment
 
-FULL_SCALE = ("il-clevr", "il-gqa")  # never run with their defaults, which need a GPU
-NO_RECORD = (*FULL_SCALE, "sam-forgetting", "sam-imagenet", "sam-text", "sparo-clip")
+RESULTS = Path(__file__).parents[1] / "results"
+# The record of sam-text is of another model and other settings than its defaults.
+RECORDED = [name for name in RECIPES if (RESULTS / f"{name}.json").exists() and name != "sam-text"]
 every_recipe = pytest.mark.parametrize("name", RECIPES)
 
 
@@ -33,9 +35,9 @@ def data(name, small):
     return small(name)[2]
 
 
-@pytest.mark.parametrize("name", [name for name in RECIPES if name not in NO_RECORD])
-def test_the_defaults_are_the_settings_of_the_record(root, recipe):
-    record = read_record(root / "results" / f"{recipe.name}.json")
+@pytest.mark.parametrize("name", RECORDED)
+def test_the_defaults_are_the_settings_of_the_record(recipe):
+    record = read_record(RESULTS / f"{recipe.name}.json")
     defaults = asdict(recipe.recorded(recipe.settings))
     if "split_lists" in defaults.keys() - record["config"].keys():
         # The record predates these. CIFAR-10 has ten classes and no lists, and there is no init.

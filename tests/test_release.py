@@ -10,12 +10,14 @@ import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 import venv
 
 import pytest
 
 from cogbottle.cli.course import course_files
 from cogbottle.cli.demo import PARTS
+from cogbottle.lab.records.results import read_record
 
 pytestmark = pytest.mark.slow
 both_ways = pytest.mark.parametrize("way", ["wheel", "git"])
@@ -37,9 +39,11 @@ sys.exit(commands.main(["demo"]))
 """
 
 
-def run(*words, cwd):
+def run(*words, cwd, **variables):
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    done = subprocess.run(words, cwd=cwd, env=env, capture_output=True, encoding="utf-8")
+    done = subprocess.run(
+        words, cwd=cwd, env=env | variables, capture_output=True, encoding="utf-8"
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -64,6 +68,23 @@ def wheel(repository):
     run(sys.executable, "-m", "build", cwd=repository)  # an sdist, and the wheel from that
     (built,) = repository.glob("dist/*.whl")
     return built
+
+
+def test_a_recipe_runs_from_the_wheel_alone(wheel, repository, tmp_path):
+    """Quick enough for CI: it borrows this environment's libraries, but not its cogbottle."""
+    home = tmp_path / "installed"
+    run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", home, wheel, cwd=tmp_path)
+    listed = run("git", "ls-files", "cogbottle", cwd=repository).split()
+    assert [name for name in listed if not (home / name).exists()] == []
+
+    path = os.pathsep.join([str(home), sysconfig.get_path("purelib")])
+    alone = sys.executable, "-S"  # which leaves out the editable install's hook
+    where = run(*alone, "-c", "import cogbottle; print(cogbottle)", cwd=tmp_path, PYTHONPATH=path)
+    assert home.name in where
+    command = "run", "sam-digits", "--preset", "quick", "--out", "out"
+    run(*alone, "-m", "cogbottle", *command, cwd=tmp_path, PYTHONPATH=path)
+    runs = read_record(tmp_path / "out/results.json")["runs"]
+    assert runs and all(each["metrics"]["accuracy"] > 0.5 for each in runs)
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 import json
 import os
+import runpy
 import shlex
 import subprocess
 import sys
@@ -111,3 +112,9 @@ def test_a_reader_that_stops_early_gets_no_traceback():
     result = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE, text=True)
     os.close(writing)
     assert (result.returncode, result.stderr) == (141, "")
+
+
+def test_the_command_reference_is_fresh(root):
+    written = runpy.run_path(str(root / "tools/commands_page.py"))["page"]()
+    page = (root / "docs/commands.md").read_text("utf-8")
+    assert page == written, "run: python tools/commands_page.py"

@@ -11,7 +11,7 @@ from unittest.mock import patch
 import pytest
 import torch
 import torch.nn.functional as F
-from torch import distributed, nn
+from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.testing import assert_close
 from torch.utils.data import DataLoader, DistributedSampler
@@ -62,9 +62,11 @@ def averages_once(rank):
     parallel.register_comm_hook(
         None, lambda _, bucket: buckets.append(1) or allreduce_hook(None, bucket)
     )
-    with patch.object(distributed, "all_reduce", wraps=distributed.all_reduce) as reduced:
+    forward = DistributedDataParallel.forward
+    with patch.object(DistributedDataParallel, "forward", autospec=True) as called:
+        called.side_effect = forward
         sam_backward(parallel, F.cross_entropy, x[mine], y[mine], **options)
-    calls = reduced.call_count, len(buckets)
+    calls = sum(call.args[0] is not parallel for call in called.call_args_list), len(buckets)
     sam_backward(alone, F.cross_entropy, x, y, **options)
     note_gradients()
 
