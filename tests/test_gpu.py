@@ -21,8 +21,8 @@ from pretend_gpu import CPU, META, Misplaced, pretend_gpu
 
 from cogbottle.il import generator
 from cogbottle.lab.training.recipe import Run
+from cogbottle.sam import step as vectors
 from cogbottle.sam import variants
-from cogbottle.sam.backward import state as vectors
 from cogbottle.sam.fast import step as fast
 
 QUICK = ("il vector", "obf vit fast", "gsam cnn loop", "sparo read-out", "clip sparo")

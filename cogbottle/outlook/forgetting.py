@@ -11,8 +11,7 @@ import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from ..sam.backward.state import Vector
-from ..sam.step import perturbed
+from ..sam.step import Vector, perturbed
 
 
 def rewind(weights: Vector, first: Vector, share: float) -> Vector:

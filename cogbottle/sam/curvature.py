@@ -15,7 +15,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from .backward.batches import LossFn, unwrapped
-from .backward.joining import loss_terms
+from .backward.dataset_loss import loss_terms
 from .backward.state import measuring, trainable
 
 

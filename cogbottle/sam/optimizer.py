@@ -20,7 +20,9 @@ from torch.nn.utils import get_total_norm
 from torch.optim.optimizer import Optimizer, ParamsT
 
 from ..lab.errors import UsageError
-from cogbottle.sam.backward.bookkeeping import (
+from .backward.passes import Adaptive, adaptive_scale, adaptive_stages, require_size
+from .backward.state import Undo, remember_noise, snapshot_buffers
+from cogbottle.sam.integrations.optimizer_checks import (
     ACCUMULATE,
     GradientLog,
     batches_per_step,
@@ -30,16 +32,7 @@ from cogbottle.sam.backward.bookkeeping import (
     require_same_count,
     signs_differ,
 )
-from .backward.passes import Adaptive, adaptive_scale, adaptive_stages, require_size
-from cogbottle.sam.backward.state import (
-    Undo,
-    Vector,
-    divide,
-    remember_buffers,
-    remember_noise,
-    unit,
-)
-from .step import perturbed
+from .step import Vector, divide, perturbed, unit
 
 # %% ../../nbs/ch3_sam/l12_optimizer.ipynb #a9843131
 def ascend(groups: list[dict[str, Any]], rho_key: str, names: dict[Tensor, str]) -> ExitStack:
@@ -128,7 +121,7 @@ class SAM(Optimizer):
             raise RuntimeError(f"first_step was called twice; the weights are back. {ACCUMULATE}")
         self._require_new_gradient()
         with ExitStack() as undo:
-            undo.callback(self._remember_buffers())
+            undo.callback(self._snapshot_buffers())
             undo.enter_context(ascend(self.param_groups, self._rho_key, self._names()))
             progress.undo = undo.pop_all()
         progress.first_counts = progress.log.counts()
@@ -251,19 +244,19 @@ class SAM(Optimizer):
         "The closure's gradient at the present weights, leaving `.grad` and the buffers alone."
         with ExitStack() as undo:
             undo.callback(self._progress.log.mark_used, [])
-            undo.callback(self._remember_buffers())
+            undo.callback(self._snapshot_buffers())
             for weight in self._weights():
                 undo.callback(setattr, weight, "grad", weight.grad)
                 weight.grad = None
             closure()
             return self._copy_of_gradient()
 
-    def _remember_buffers(self) -> Undo:
+    def _snapshot_buffers(self) -> Undo:
         if self._model is not None:
-            return remember_buffers(self._model)
+            return snapshot_buffers(self._model)
         if self._progress.modules is None:
             self._progress.modules = modules_holding(set(self._weights()))
-        return remember_buffers(nn.ModuleList(self._progress.modules))
+        return snapshot_buffers(nn.ModuleList(self._progress.modules))
 
     def _names(self) -> dict[Tensor, str]:
         "The parameters' names, by which Kwon et al.'s ASAM tells weights from biases."

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.amp.grad_scaler import GradScaler
 
 from .backward.batches import Batch, LossFn, arguments, one_number
-from .backward.losses import Groups
+from .backward.groups import Groups
 from cogbottle.sam.backward.passes import (
     Adaptive,
     Passes,
@@ -26,10 +26,10 @@ from cogbottle.sam.backward.passes import (
     averaged_once,
     loop_over_groups,
 )
-from .backward.state import Scalar, Vector, add, dot, multiply, unit
+from .backward.state import add, dot, multiply
 from .fast.step import fast_step
 from .output_bias import OBF
-from .step import perturbed
+from .step import Scalar, Vector, perturbed, unit
 
 # %% ../../nbs/ch3_sam/l03_variants.ipynb #d39cb4bf
 def direction(gradient: Vector, scales: Vector, adaptive: Adaptive) -> Vector:

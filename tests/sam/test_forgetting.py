@@ -16,7 +16,7 @@ from cogbottle.lab.errors import UsageError
 from cogbottle.lab.training.loop import fit
 from cogbottle.lab.training.settings import override
 from cogbottle.sam import OBF, sam_backward
-from cogbottle.sam.measuring import around_the_climb, bits_beyond_label, forgetting
+from cogbottle.sam.measuring import bits_beyond_label, forgetting, logits_before_and_after
 from cogbottle.sam.recipes.cifar import FORGETTING, correlations, study_table
 
 
@@ -38,7 +38,7 @@ def test_the_outputs_are_those_that_sam_trains_on(climb, adaptive):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 3))
     x, y, weights, seen = torch.randn(7, 4), torch.arange(7) % 3, deepcopy(model.state_dict()), []
-    before, after = around_the_climb(model, climb, x, y, 0.5, 3, adaptive)
+    before, after = logits_before_and_after(model, climb, x, y, 0.5, 3, adaptive)
     torch.testing.assert_close(model.state_dict(), weights, rtol=0, atol=0)
     assert model.training and model[0].weight.grad is None
 

@@ -13,7 +13,7 @@ from torch.nn.utils import parameters_to_vector
 from torch.testing import assert_close
 
 from cogbottle.sam import sharpness
-from cogbottle.sam.backward.joining import loss_terms
+from cogbottle.sam.backward.dataset_loss import loss_terms
 from cogbottle.sam.curvature import lanczos
 
 

@@ -18,9 +18,9 @@ from torch import Tensor
 from ...lab.training.recipe import Recipe, Run, Trainer
 from ...lab.training.settings import Settings, setting
 from ..forgetting import backward_after, reset, rewind
-from ...sam.backward.state import Vector
 from ...sam.curvature import sharpness
 from ...sam.recipes.digits import accuracy, digit_classifier, memorised, noisy_digits
+from ...sam.step import Vector
 from ...sam.variants import sam_backward
 
 BATCH_SIZE, M = 100, 50

@@ -25,7 +25,7 @@ from torch.nn.parallel import DistributedDataParallel
 from ...lab.errors import UsageError
 from ...lab.training.distributed import average_over_processes
 from .batches import Batch, LossFn, one_number, tensors_in
-from cogbottle.sam.backward.losses import (
+from cogbottle.sam.backward.groups import (
     Groups,
     Values,
     WholeLoss,
@@ -36,16 +36,14 @@ from cogbottle.sam.backward.losses import (
     rounding,
 )
 from cogbottle.sam.backward.state import (
-    Scalar,
-    Vector,
     add,
-    divide,
     norm,
     remember_noise,
     remember_state,
     trainable,
     without_autocast,
 )
+from ..step import Scalar, Vector, divide
 
 Adaptive = bool | str | None
 

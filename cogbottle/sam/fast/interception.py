@@ -25,7 +25,7 @@ from cogbottle.sam.backward.batches import (
     tensors_in,
     with_tensors,
 )
-from ..backward.losses import Groups, Terms
+from ..backward.groups import Groups, Terms
 from ..backward.state import precise, without_autocast
 from ..lowrank import Gradient, LowRank, formed, row_products, worth_factoring
 

@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn.grad import conv2d_input, conv2d_weight
 
-from ..backward.losses import batch_norm_in_groups
+from ..backward.groups import batch_norm_in_groups
 from ..backward.state import without_autocast
 from .interception import ACTIVATION, NeedsLoop, Pass, column
 from ..lowrank import LowRank, add_product, gram, worth_factoring

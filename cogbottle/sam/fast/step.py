@@ -26,16 +26,13 @@ from cogbottle.sam.backward.batches import (
     map_tensors,
     tensors_in,
 )
-from ..backward.losses import Groups, Terms, Values, WholeLoss, joined, rounding
+from ..backward.groups import Groups, Terms, Values, WholeLoss, joined, rounding
 from ..backward.passes import Passes, Variant, adaptive_scales, adaptive_stages
 from cogbottle.sam.backward.state import (
     Noiseless,
-    Scalar,
-    Vector,
     precise,
     remember_noise,
     remember_state,
-    remember_values,
     without_autocast,
 )
 from cogbottle.sam.fast.interception import (
@@ -54,6 +51,7 @@ from cogbottle.sam.fast.interception import (
 from .layers import RULES
 from ..lowrank import Gradient
 from ..output_bias import OBF
+from ..step import Scalar, Vector, snapshot_values
 
 CONTRACTING = {"matmul", "mm", "einsum", "tensordot"}
 
@@ -149,7 +147,7 @@ def probe(passes: Passes, batch: Batch, groups: Groups) -> Hashable:
         undo.callback(remember_noise(weights))
         undo.callback(reset_buffers := remember_state(model))
         faint = [weight for weight in weights if weight.detach().abs().max() < 1e-3]
-        undo.callback(remember_values(faint))
+        undo.callback(snapshot_values(faint))
         for weight in faint:  # Weights at zero would hide whatever comes before them.
             weight.data.copy_(0.02 * torch.randn_like(weight))
         torch.clear_autocast_cache()

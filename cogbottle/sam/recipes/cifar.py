@@ -32,7 +32,7 @@ from ...lab.records.digests import cached_per_command
 from ...lab.records.results import Record, format_table, summary
 from ...lab.training.recipe import EarlyStopping, Recipe, Run
 from ...lab.training.settings import setting
-from ..measuring import around_the_climb, forgetting
+from ..measuring import forgetting, logits_before_and_after
 from cogbottle.sam.recipes.classifier import (
     ARMS,
     ClassifierTrainer,
@@ -328,7 +328,7 @@ class ForgettingTrainer(CifarTrainer):
         pairs = []
         for some in self.measured.split(self.piece):
             x, y = self.batch(self.train, some)
-            pairs.append(torch.stack(around_the_climb(self.model, climb, x, y, *how)).cpu())
+            pairs.append(torch.stack(logits_before_and_after(self.model, climb, x, y, *how)).cpu())
         logits, labels = torch.cat(pairs, 1), self.train.labels[self.measured]
         before, after = logits.sigmoid() if s.loss == "sigmoid" else logits.softmax(2)
         return [forgetting(before, after, labels, t) for t in THRESHOLDS.values()]

@@ -27,8 +27,8 @@ from ...lab.records.digests import digest
 from ...lab.training.distributed import World
 from ...lab.training.precision import Precision, speed_up
 from ...lab.training.recipe import Run, Trainer
-from ..backward.losses import BatchNormInGroups, Groups
-from ..backward.state import remember_buffers, unit
+from ..backward.groups import BatchNormInGroups, Groups
+from ..backward.state import snapshot_buffers
 from ..curvature import sharpness
 from ..output_bias import OBF
 from cogbottle.sam.recipes.classifier_models import (
@@ -40,7 +40,7 @@ from cogbottle.sam.recipes.classifier_models import (
     normalised,
     start_from,
 )
-from ..step import perturbed
+from ..step import perturbed, unit
 from ..variants import sam_backward
 
 ARMS = {
@@ -115,7 +115,7 @@ def random_backward(
     if any(isinstance(layer, _BatchNorm) and layer.training for layer in model.modules()):
         with torch.no_grad(), BatchNormInGroups(Groups(len(y), min(m, len(y)))):
             model(x)
-    restore_buffers, losses = remember_buffers(model), []
+    restore_buffers, losses = snapshot_buffers(model), []
     for group_x, group_y in zip(x.split(m), y.split(m), strict=True):
         with perturbed(weights, unit([torch.randn_like(weight) for weight in weights]), rho):
             loss = loss_fn(model(group_x), group_y) * len(group_y) / len(y)

@@ -24,10 +24,9 @@ from ...data.images.photos import as_shown
 from ...lab.errors import UsageError
 from ...lab.training.recipe import Recipe, Run, Trainer
 from ...lab.training.settings import Settings, setting
-from ..backward.state import unit
 from ..curvature import sharpness
 from ..output_bias import OBF
-from ..step import perturbed
+from ..step import perturbed, unit
 from ..variants import sam_backward
 
 
