@@ -12,9 +12,10 @@ OPENING = """\
 
 <!-- Written by tools/commands_page.py. Edit nbs/cli/commands.ipynb, and run that. -->
 
-`python -m cogbottle` is the same command, and `cogbottle --version` prints the version. Results go to
-standard output and progress to standard error. The exit status is 0 for success, 1 when `data check`
-finds problems, 2 for a mistake in the command or its files, 130 after Ctrl-C and 143 after SIGTERM."""
+`python -m cogbottle` is the same command, and `cogbottle --version` prints the version. Results
+go to standard output and progress to standard error. The exit status is 0 for success, 1 when
+`data check` finds problems, 2 for a mistake in the command or its files, 130 after Ctrl-C and
+143 after SIGTERM."""
 
 
 def usage(action: argparse.Action) -> str:

@@ -62,8 +62,8 @@ def averages_once(rank):
     parallel.register_comm_hook(
         None, lambda _, bucket: buckets.append(1) or allreduce_hook(None, bucket)
     )
-    forward = DistributedDataParallel.forward
-    with patch.object(DistributedDataParallel, "forward", autospec=True) as called:
+    forward = type(parallel).forward
+    with patch.object(type(parallel), "forward", autospec=True) as called:
         called.side_effect = forward
         sam_backward(parallel, F.cross_entropy, x[mine], y[mine], **options)
     calls = sum(call.args[0] is not parallel for call in called.call_args_list), len(buckets)
