@@ -177,8 +177,7 @@ def _recipes(args: Namespace) -> int:
 
 
 def _get(args: Namespace) -> int:
-    from cogbottle.data.downloads.get import get_data
-    from cogbottle.data.downloads.sources import list_sources
+    from cogbottle.data.downloads.get import get_data, list_sources
 
     if args.name is None:
         print(list_sources())

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['CATEGORIES', 'CocoCaptions', 'image_folder', 'find_captions', 'read_coco', 'Item', 'sugarcrepe_files',
-           'is_sugarcrepe', 'read_items', 'find_images', 'SugarCrepe', 'read_sugarcrepe', 'check_sugarcrepe']
+           'is_sugarcrepe', 'read_items', 'find_val2017', 'SugarCrepe', 'read_sugarcrepe', 'check_sugarcrepe']
 
 # %% ../../../nbs/data/captions/coco.ipynb #fb2bcc7d
 import re
@@ -121,7 +121,7 @@ def read_items(category: str, file: Path) -> list[Item]:
     return items
 
 # %% ../../../nbs/data/captions/coco.ipynb #82dd9f6d
-def find_images(folder: Path) -> Path | None:
+def find_val2017(folder: Path) -> Path | None:
     "COCO's `val2017/`, near SugarCrepe's `folder`."
     for home in (folder, folder / "data", folder.absolute().parent):
         inner = subfolders(home) if home.is_dir() else {}
@@ -165,7 +165,7 @@ def read_sugarcrepe(folder: Path) -> SugarCrepe:
     if not (files := sugarcrepe_files(folder)):
         raise UsageError(f"{folder} has none of SugarCrepe's files, such as swap_att.json")
     items = [item for name, file in files.items() for item in read_items(name, file)]
-    if (images := find_images(folder)) is None:
+    if (images := find_val2017(folder)) is None:
         raise UsageError(f"SugarCrepe needs COCO's images: put coco/val2017/ beside {folder}")
     present = {path.name for path in images_in(images, deep=False)}
     items = [replace(i, filename=spelt_in(i.filename, present) or i.filename) for i in items]

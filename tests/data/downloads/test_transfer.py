@@ -8,12 +8,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from cogbottle.data.downloads import transfer as module
-from cogbottle.data.downloads.transfer import Damaged, Published, download, verify
+from cogbottle.data.downloads import transfer
+from cogbottle.data.downloads.transfer import Damaged, PublishedFile, download, verify
 from cogbottle.lab.errors import UsageError
 
 OLD, NEW = (random.Random(seed).randbytes(5000) for seed in (0, 1))
-FILE = Published("a.zip", "https://publisher.invalid/a.zip")
+FILE = PublishedFile("a.zip", "https://publisher.invalid/a.zip")
 CHECKED = replace(FILE, size=len(OLD), checksum=f"sha256:{hashlib.sha256(OLD).hexdigest()}")
 
 
@@ -111,7 +111,7 @@ def test_verify_names_the_difference(tmp_path, content, cause):
 
 def test_progress_counts_from_what_was_kept(site, tmp_path, monkeypatch):
     break_off(site, tmp_path)
-    bars, progress = [], module.progress
-    monkeypatch.setattr(module, "progress", lambda *how: bars.append(progress(*how)) or bars[-1])
+    bars, progress = [], transfer._progress
+    monkeypatch.setattr(transfer, "_progress", lambda *how: bars.append(progress(*how)) or bars[-1])
     download(FILE, tmp_path)
     assert [(bar.initial, bar.n, bar.total) for bar in bars] == [(3000, 5000, 5000)]

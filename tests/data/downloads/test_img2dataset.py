@@ -16,8 +16,7 @@ from PIL import Image
 
 from cogbottle.cli.checking import check_data
 from cogbottle.data.captions.pairs import find_pairs
-from cogbottle.data.downloads.get import rewrite_list
-from cogbottle.data.downloads.sources import SOURCES
+from cogbottle.data.downloads.get import SOURCES, rewrite_tsv
 
 CAPTIONS = ['"an open quote', "un café", "a\ttab"]
 URLS = [f"https://images.invalid/{n}.jpg" for n in range(3)]
@@ -120,7 +119,7 @@ def test_a_dead_list_points_to_the_finished_shards(site, get, program):
     "name, count, last", [("cc3m", 593, "train-0575"), ("cc12m", 2177, "train-2175")]
 )
 def test_the_addresses_of_the_finished_shards(name, count, last):
-    files, hub = SOURCES[name].shards, "https://huggingface.co/datasets"
+    files, hub = [part.file for part in SOURCES[name].parts], "https://huggingface.co/datasets"
     assert len({file.name for file in files}) == count
     assert files[-1].url == f"{hub}/pixparse/{name}-wds/resolve/main/{name}-{last}.tar"
 
@@ -128,9 +127,9 @@ def test_the_addresses_of_the_finished_shards(name, count, last):
 @pytest.fixture
 def hub(site, shards, monkeypatch):
     """pixparse/cc3m-wds in miniature: one shard of validation pairs, and two to train on."""
-    files = [SOURCES["cc3m"].shards[place] for place in (0, 1, 17, 18)]
-    monkeypatch.setitem(SOURCES, "cc3m", replace(SOURCES["cc3m"], shards=files))
-    names, tars = [file.name for file in files[1:]], shards("spare", sizes=(2, 4, 3)).glob("*.tar")
+    parts = [SOURCES["cc3m"].parts[place] for place in (0, 1, 17, 18)]
+    monkeypatch.setitem(SOURCES, "cc3m", replace(SOURCES["cc3m"], parts=parts))
+    names, tars = [part.into for part in parts[1:]], shards("spare", sizes=(2, 4, 3)).glob("*.tar")
     splits = {
         "validation": {"filenames": names[:1], "shard_lengths": [2], "num_samples": 2},
         "train": {"filenames": names[1:], "shard_lengths": [4, 3], "num_samples": 7},
@@ -170,7 +169,7 @@ def test_no_caption_disturbs_another_row(tmp_path_factory, captions):
     path, copy = (tmp_path_factory.getbasetemp() / name for name in ("list.tsv", "copy.tsv"))
     text = b"caption\turl\n" + tsv(captions, URLS) + b"local\tfile:///a.jpg\n\n"
     path.write_bytes(b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n"))
-    assert rewrite_list(path, ("caption", "url"), copy) == 3
+    rewrite_tsv(path, ("caption", "url"), copy)
     assert rows(copy) == [(url, " ".join(c.split())) for url, c in zip(URLS, captions, strict=True)]
 
 

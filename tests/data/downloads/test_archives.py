@@ -8,7 +8,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from cogbottle.data.downloads.transfer import Damaged, open_archive, under, unpack
+from cogbottle.data.downloads import transfer
+from cogbottle.data.downloads.transfer import Damaged, open_archive, unpack
 from cogbottle.lab.errors import UsageError
 
 KINDS = ["zip", "tar", "tar:gz"]
@@ -17,8 +18,8 @@ FILES = {"top/a.txt": b"a" * 700, "top/café/b c.JPG": random.Random(0).randbyte
 
 def extract(content, home, inside=".", password=""):
     (home / "archive").write_bytes(content)
-    with open_archive(home / "archive", password) as members:
-        unpack(under(members, inside), home / "deep/out", 0, "archive")
+    with open_archive(home / "archive", inside, password) as members:
+        unpack(members, home / "deep/out", 0, "archive")
     return home / "deep/out"
 
 
@@ -96,7 +97,7 @@ def test_a_password(tree, tmp_path, monkeypatch, unzip):
         (tmp_path / name).write_bytes(content)
     subprocess.run(["zip", "-q0", "-nw", "-P", "word", "z.zip", *files], cwd=tmp_path, check=True)
     content, started, popen = (tmp_path / "z.zip").read_bytes(), [], subprocess.Popen
-    monkeypatch.setattr(subprocess, "Popen", lambda a, **k: started.append(a[-1]) or popen(a, **k))
+    monkeypatch.setattr(transfer, "Popen", lambda a, **k: started.append(a[-1]) or popen(a, **k))
     if not unzip:
         monkeypatch.setenv("PATH", "")
     flipped = content[:999] + bytes([content[999] ^ 1]) + content[1000:]

@@ -16,7 +16,7 @@ from scipy.io import savemat
 from cogbottle.cli.checking import check_data
 from cogbottle.data.captions.coco import CATEGORIES
 from cogbottle.data.captions.pairs import find_pairs
-from cogbottle.data.downloads.sources import SOURCES
+from cogbottle.data.downloads.get import SOURCES
 from cogbottle.data.images.imagenet import read_imagenet
 from cogbottle.sparo.benchmarks.folders import find_benchmarks
 
@@ -36,7 +36,7 @@ def fetch(root, site, tmp_path, monkeypatch):
         return replace(file, size=file.size and len(content), checksum=checksum)
 
     def run(name, folder, *words):
-        parts = [replace(p, file=ours(p.file), labels=ours(p.labels)) for p in SOURCES[name].parts]
+        parts = [replace(p, file=ours(p.file), devkit=ours(p.devkit)) for p in SOURCES[name].parts]
         monkeypatch.setitem(SOURCES, name, replace(SOURCES[name], parts=parts))
         monkeypatch.setattr(sys, "argv", [name, *words, folder])
         script = root / "data_scripts" / f"{name.replace('-', '_')}.py"
@@ -169,6 +169,7 @@ def test_imagenets_faults(get, packed, ilsvrc, tmp_path):
     assert "no tar for each class" in fault(train, inner[:1024] + bytes(1024))
     shutil.rmtree(tmp_path / "got")
     assert "has 3 labels" in fault(VAL, packed("tar", {"ILSVRC2012_val_00000004.JPEG": b""}))
+    assert "holds no images such as" in fault(VAL, packed("tar", {"cat.JPEG": b""}))
     assert "lacks a readable meta.mat" in fault(KIT, packed("tar:gz", {"meta.mat": b"?"}))
 
 

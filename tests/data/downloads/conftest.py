@@ -13,7 +13,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import pytest
 
 from cogbottle.cli.commands import main
-from cogbottle.data.downloads import transfer as download
+from cogbottle.data.downloads import transfer
 
 
 @pytest.fixture(autouse=True)
@@ -21,7 +21,7 @@ def offline(monkeypatch):
     def refuse(request, timeout):
         pytest.fail(f"a test asked for {request.full_url}")
 
-    monkeypatch.setattr(download, "urlopen", refuse)
+    monkeypatch.setattr(transfer, "urlopen", refuse)
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -78,8 +78,8 @@ def site(monkeypatch):
             local = f"{server.url}/{request.full_url.rpartition('/')[2]}"
             return opener.open(Request(local, headers=request.headers), timeout=timeout)
 
-        monkeypatch.setattr(download, "urlopen", locally)
-        monkeypatch.setattr(download, "PAUSE", 0)
+        monkeypatch.setattr(transfer, "urlopen", locally)
+        monkeypatch.setattr(transfer, "PAUSE", 0)
         yield server
         server.shutdown()
 

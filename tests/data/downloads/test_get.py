@@ -8,14 +8,13 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
+from zipfile import ZipFile
 
 import pytest
 from tqdm import tqdm
 
-from cogbottle.data.downloads import sources
-from cogbottle.data.downloads import transfer as archives
-from cogbottle.data.downloads import transfer as download
-from cogbottle.data.downloads.get import workplace
+from cogbottle.data.downloads import transfer
+from cogbottle.data.downloads.get import SOURCES, staging_folder
 
 IMAGES = {f"images/{n}.jpg": random.Random(n).randbytes(900) for n in range(3)}
 GQA = {"questions/train_balanced_questions.json": b"{}", **IMAGES}
@@ -61,7 +60,7 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(get, tmp_path, words, cause)
 def test_the_list_loads_no_torch(python):
     code = "from cogbottle.cli.commands import main; main(['data', 'get'])"
     result = python("-c", f"import sys; {code}; sys.exit('torch' in sys.modules)")
-    assert result.returncode == 0 and all(name in result.stdout for name in sources.SOURCES)
+    assert result.returncode == 0 and all(name in result.stdout for name in SOURCES)
 
 
 def test_an_interrupt_may_bring_its_own_status(get, monkeypatch):
@@ -71,7 +70,7 @@ def test_an_interrupt_may_bring_its_own_status(get, monkeypatch):
     def stop(request, timeout):
         raise Terminated
 
-    monkeypatch.setattr(download, "urlopen", stop)
+    monkeypatch.setattr(transfer, "urlopen", stop)
     assert get("gqa out")[0] == 143
 
 
@@ -100,7 +99,7 @@ def test_a_stop_at_any_moment_is_made_good_by_the_same_command(
 
         return call
 
-    monkeypatch.setattr(download, "BLOCK", 1000)
+    monkeypatch.setattr(transfer, "BLOCK", 1000)
     monkeypatch.setattr(tqdm, "update", stopping(tqdm.update))
     monkeypatch.setattr(Path, "rename", stopping(Path.rename))
     for moment in count():  # noqa: B007 (`stopping` reads it)
@@ -123,16 +122,16 @@ def test_a_stop_at_any_moment_is_made_good_by_the_same_command(
 def test_unpacking_resumes_but_only_from_the_same_archive(
     site, get, packed, tree, tmp_path, monkeypatch
 ):
-    written, write = [], archives._write
+    written, read = [], ZipFile.open
 
-    def twice(member, *rest):
-        if len(written) == 2:
-            written.append("stop")
-            raise KeyboardInterrupt
-        written.append(member.path.name)
-        write(member, *rest)
+    def twice(archive, entry, mode="r"):
+        if mode == "r":
+            written.append("stop" if len(written) == 2 else Path(entry.filename).name)
+            if written[-1] == "stop":
+                raise KeyboardInterrupt
+        return read(archive, entry, mode)
 
-    monkeypatch.setattr(archives, "_write", twice)
+    monkeypatch.setattr(ZipFile, "open", twice)
     assert (get("gqa out")[0], get("gqa out")[0]) == (130, 0)
     assert written[1:] == ["0.jpg", "stop", "1.jpg", "2.jpg"]
     written.clear()
@@ -160,11 +159,9 @@ def test_a_wrong_checksum_costs_a_download_but_never_the_users_copy(
     site, get, packed, tree, tmp_path, monkeypatch
 ):
     right, wrong = (packed("tar:gz", {"cifar-10-batches-py/batch": x}) for x in (b"1", b"2"))
-    (part,) = (source := sources.SOURCES["cifar10"]).parts
+    (part,) = (source := SOURCES["cifar10"]).parts
     file = replace(part.file, checksum=f"md5:{hashlib.md5(right).hexdigest()}")
-    monkeypatch.setitem(
-        sources.SOURCES, "cifar10", replace(source, parts=[replace(part, file=file)])
-    )
+    monkeypatch.setitem(SOURCES, "cifar10", replace(source, parts=[replace(part, file=file)]))
     site.files[file.name] = wrong
     (tmp_path / "mine.tgz").write_bytes(wrong)
     for words in ("cifar10 out", "cifar10 out --from mine.tgz"):
@@ -182,6 +179,13 @@ def test_a_damaged_download_without_a_checksum_is_fetched_afresh(site, get, tree
     assert get("gqa out")[0] == 0 and tree(tmp_path / "out") == GQA
 
 
+def test_two_files_for_one_name_are_refused(get, tmp_path):
+    for name in ("a.zip", "b.zip"):
+        (tmp_path / name).touch()
+    line = get("closure out --from a.zip --from b.zip")[1]
+    assert "both a.zip and b.zip are given as closure.zip" in line
+
+
 def test_another_sets_archive_is_refused(site, get, tmp_path):
     (tmp_path / "mine.zip").write_bytes(site.files["images.zip"])
     assert "it holds no **/or_mat_val.json" in get("closure out --from mine.zip")[1]
@@ -197,6 +201,6 @@ def test_a_disk_too_small_to_unpack_on_is_refused(site, get, tmp_path, monkeypat
 
 
 def test_one_command_at_a_time_fetches_a_set(site, get, tmp_path):
-    with workplace(tmp_path / "out", "gqa"):
+    with staging_folder(tmp_path / "out", "gqa"):
         assert "another command is fetching gqa" in get("gqa out")[1]
         assert get("clevr out --no-checksum")[0] == 0
