@@ -23,10 +23,9 @@ from torch import Tensor, nn
 from cogbottle.cli.checking import check_data
 from cogbottle.data.captions.batches import Faults, PairOrder
 from cogbottle.data.captions.pairs import find_pairs
-from cogbottle.data.images.class_folders import as_bytes
 from cogbottle.data.images.features import Backbone, cached_features
 from cogbottle.data.images.imagenet import read_imagenet, wordnet_labels
-from cogbottle.data.images.photos import open_image
+from cogbottle.data.images.loading import open_image, pil_to_tensor
 from cogbottle.data.images.splits import choose_splits
 from cogbottle.lab.training.recipe import Run
 from cogbottle.sam.recipes.cifar import CifarSettings, Stored, read_splits
@@ -56,7 +55,7 @@ def write_data(folder: Path, count: int) -> None:
 def imagenet(folder: Path) -> int:
     paths = read_imagenet(folder / "imagenet")["train"].paths
     batches = (paths[start : start + BATCH] for start in range(0, len(paths), BATCH))
-    return sum(len([as_bytes(open_image(path)) for path in batch]) for batch in batches)
+    return sum(len([pil_to_tensor(open_image(path)) for path in batch]) for batch in batches)
 
 
 def class_folders(folder: Path) -> int:

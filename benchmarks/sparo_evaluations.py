@@ -20,7 +20,7 @@ import timm
 import torch
 
 from cogbottle.data.captions.coco import Item, read_items, read_sugarcrepe, sugarcrepe_files
-from cogbottle.data.images.photos import open_image
+from cogbottle.data.images.loading import open_image
 from cogbottle.lab.records.results import RECORD_FORMAT, Record, RunRecord, write_record
 from cogbottle.lab.training.runs import environment
 from cogbottle.sparo import create_clip

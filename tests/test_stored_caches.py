@@ -17,7 +17,7 @@ from PIL import Image
 
 from cogbottle.data.images import features as feature_cache
 from cogbottle.data.images.features import Backbone
-from cogbottle.data.images.splits import Pool
+from cogbottle.data.images.splits import Subset
 from cogbottle.sparo import create_encoder
 from cogbottle.sparo.recipes.frozen import cached_splits
 
@@ -44,7 +44,7 @@ def features(images, cache):
 
 def tokens(images, cache):
     backbone = fixed(create_encoder("test_vit", "cls", image_size=16, pretrained=False).backbone)
-    pool = Pool(images, torch.zeros(len(images)), torch.arange(len(images)))
+    pool = Subset(images, torch.zeros(len(images)), torch.arange(len(images)))
     return np.array(cached_splits({"train": pool}, backbone, CPU, cache)[0]["train"].cached)
 
 

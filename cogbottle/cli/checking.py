@@ -20,10 +20,11 @@ from cogbottle.data.captions.checks import (
 )
 from ..data.captions.coco import check_sugarcrepe, is_sugarcrepe
 from ..data.captions.pairs import coco_files, shard_files
-from ..data.images.checks import check_class_folders, check_imagenet, is_class_folders
+from ..data.files import subfolders
 from ..data.images.cifar import batch_files, check_cifar
-from ..data.images.class_folders import subfolders
-from ..data.images.imagenet import is_imagenet
+from ..data.images.class_folders import is_class_folders
+from ..data.images.imagenet import check_imagenet, is_imagenet
+from ..data.images.splits import check_class_folders
 from ..data.texts import check_text_tables, is_text_tables
 from cogbottle.il.datasets.clevr_gqa import (
     check_clevr,

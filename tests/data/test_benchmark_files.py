@@ -13,8 +13,13 @@ from cogbottle.data.captions.coco import (
     read_coco,
     read_sugarcrepe,
 )
-from cogbottle.data.images.checks import check_imagenet
-from cogbottle.data.images.imagenet import NAMES, imagenet_notes, is_imagenet, read_imagenet
+from cogbottle.data.images.imagenet import (
+    NAMES,
+    check_imagenet,
+    imagenet_notes,
+    is_imagenet,
+    read_imagenet,
+)
 from cogbottle.lab.errors import UsageError
 
 CAPTIONS = "coco/annotations/captions_val2017.json"
@@ -129,11 +134,11 @@ def test_sugarcrepes_faults_are_named(data):
 
 def test_a_and_objectnet_answer_among_all_their_classes_even_if_some_folders_are_absent(data):
     sets = read_imagenet(data, keys=NAMES)
-    assert sets["a"].labels.tolist() == [6] and len(sets["a"].among) == 200
+    assert sets["a"].labels.tolist() == [6] and len(sets["a"].allowed_classes) == 200
     objects = sets["objectnet"]
     assert [path.parent.name for path in objects.paths] == ["banana", "helmet"]
-    assert objects.accepted.tolist() == [[954, -1], [560, 518]]
-    assert objects.among.tolist() == [518, 560, 851, 954] and objects.border == 2
+    assert objects.valid_labels.tolist() == [[954, -1], [560, 518]]
+    assert objects.allowed_classes.tolist() == [518, 560, 851, 954] and objects.border == 2
     for name in ("imagenet-a", "objectnet-1.0", "."):
         assert is_imagenet(data / name) and not check_imagenet(data / name)["problems"]
     assert check_imagenet(data)["splits"]["objectnet"] == {"examples": 2, "classes": 2}

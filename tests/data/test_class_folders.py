@@ -5,12 +5,8 @@ import pytest
 from PIL import Image
 
 from cogbottle.cli.checking import check_data
-from cogbottle.data.images.class_folders import (
-    load_images,
-    read_class_folders,
-    split_folders,
-)
-from cogbottle.data.images.photos import open_image
+from cogbottle.data.images.class_folders import read_class_folders, split_folders
+from cogbottle.data.images.loading import load_images, open_image
 from cogbottle.lab.errors import UsageError
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from torchvision.transforms import functional
 
-from cogbottle.data.images.class_folders import Crop, CroppedImages, random_box
+from cogbottle.data.images.loading import Crop, CroppedImages, random_box
 from cogbottle.lab.errors import UsageError
 
 sides = st.integers(1, 200)
@@ -50,7 +50,7 @@ def test_a_view_depends_on_its_seed_and_not_on_the_workers_or_the_order(tmp_path
     alone = CroppedImages(paths, Crop(8), workers=1)(indices, seeds)
     assert alone[0].equal(alone[3]) and not alone[0].equal(alone[2])
     many = CroppedImages(paths, Crop(8), workers=4)
-    many.begin(indices.flip(0), seeds.flip(0))
+    many.prefetch(indices.flip(0), seeds.flip(0))
     assert many(indices, seeds).equal(alone) and not many.begun
     with pytest.raises(UsageError, match="2.png"):  # only now that it is asked for
         many(torch.tensor([2]))

@@ -51,16 +51,19 @@ def test_real_goes_by_the_files_number_and_leaves_out_images_without_a_label(ima
     # The published lists begin [], [970, 795], [230, 231]; our folders hold numbers 3, 1 and 2.
     real = read_imagenet(imagenet)["real"]
     assert [path.stem[-1] for path in real.paths] == ["3", "2"]
-    assert real.right(*answering([231], [795])).tolist() == [True, True]
-    assert real.right(*answering([1], [999])).tolist() == [False, False]
-    assert real.subset(torch.tensor([1])).right(*answering([795]))
+    assert real.is_correct(*answering([231], [795])).tolist() == [True, True]
+    assert real.is_correct(*answering([1], [999])).tolist() == [False, False]
+    assert real.subset(torch.tensor([1])).is_correct(*answering([795]))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_real_json_of_ones_own_is_preferred(imagenet, encoding):
     (imagenet / "real.json").write_text("[[5], [], [6, 7, 8]]", encoding)
     real = read_imagenet(imagenet)["real"]
-    assert real.right(*answering([8], [5])).all() and not real.right(*answering([5], [999])).any()
+    assert (
+        real.is_correct(*answering([8], [5])).all()
+        and not real.is_correct(*answering([5], [999])).any()
+    )
 
 
 @pytest.mark.parametrize(
@@ -81,8 +84,8 @@ def test_a_faulty_real_json_is_named(imagenet, text, cause):
 def test_r_is_answered_among_all_its_200_classes_even_if_some_folders_are_absent(imagenet):
     r = read_imagenet(imagenet)["r"]
     logits = answering([0, 1], [2, 22])  # 0 is not one of R's classes, but 2 is
-    assert len(r.among) == 200 and r.right(*logits).tolist() == [True, False]
-    assert not replace(r, among=None).right(*logits).any()
+    assert len(r.allowed_classes) == 200 and r.is_correct(*logits).tolist() == [True, False]
+    assert not replace(r, allowed_classes=None).is_correct(*logits).any()
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from webdataset import TarWriter
 
 from cogbottle.cli.checking import check_data
 from cogbottle.data.images.imagenet import read_imagenet
-from cogbottle.data.images.photos import open_image
+from cogbottle.data.images.loading import open_image
 from cogbottle.lab.errors import UsageError
 from cogbottle.sparo.benchmarks.evaluate import find_benchmarks
 
@@ -30,7 +30,7 @@ def pack(source, folder, change=dict):
 
 
 def contents(images):
-    accepted = None if images.accepted is None else images.accepted.tolist()
+    accepted = None if images.valid_labels is None else images.valid_labels.tolist()
     return [open_image(path).tobytes() for path in images.paths], images.labels.tolist(), accepted
 
 

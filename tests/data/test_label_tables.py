@@ -49,9 +49,9 @@ def labelled(root, **changes):
     return {
         split: {
             pool.images[row].relative_to(root).as_posix(): splits.classes[pool.labels[row]]
-            for row in pool.chosen.tolist()
+            for row in pool.indices.tolist()
         }
-        for split, pool in splits.pools.items()
+        for split, pool in splits.subsets.items()
     }
 
 
@@ -258,8 +258,8 @@ def test_a_table_names_cifars_batches_by_class_and_number(cifar):
             table.append(f"train/{CLASSES[label]}/{seen[label]:04}.jpg,{expected[-1]}")
             seen[label] += 1
     splits = chosen(cifar, labels=write(cifar / "t.csv", "path,label", *sorted(table)))
-    assert splits.pools["train"].labels.tolist() == expected and splits.classes == list(CLASSES)
-    assert splits.pools["test"].labels.equal(chosen(cifar).pools["test"].labels)
+    assert splits.subsets["train"].labels.tolist() == expected and splits.classes == list(CLASSES)
+    assert splits.subsets["test"].labels.equal(chosen(cifar).subsets["test"].labels)
     next(cifar.glob("*/data_batch_2")).unlink()
     with pytest.raises(UsageError, match="data_batch_2 is missing, so"):
         chosen(cifar, labels="t.csv")

@@ -12,9 +12,9 @@ from PIL import Image
 
 from cogbottle.cli.checking import check_data
 from cogbottle.data.captions.pairs import find_pairs
-from cogbottle.data.files import Packed, as_stored
+from cogbottle.data.files import PackedList, path_on_disk
 from cogbottle.data.images.imagenet import NAMES, read_imagenet
-from cogbottle.data.images.photos import open_image
+from cogbottle.data.images.loading import open_image
 from cogbottle.data.images.splits import choose_splits
 from cogbottle.il.datasets.clevr_gqa import read_gqa
 from cogbottle.il.datasets.shapes_syget import load_shapes
@@ -260,11 +260,11 @@ def test_accents_do_not_make_a_word_that_holds_shards_out(shards):
 def test_a_name_as_it_is_written_comes_before_its_other_spellings(tmp_path):
     for name in ("a.jpg", "a.JPG", "é.jpg"):
         (tmp_path / name).touch()
-    assert [as_stored(tmp_path, name).name for name in ("a.JPG", "A.jpg")] == ["a.JPG", "A.jpg"]
-    assert as_stored(tmp_path, normalize("NFD", "é.JPG")).is_file()
+    assert [path_on_disk(tmp_path, name).name for name in ("a.JPG", "A.jpg")] == ["a.JPG", "A.jpg"]
+    assert path_on_disk(tmp_path, normalize("NFD", "é.JPG")).is_file()
 
 
 def test_packed_names_behave_as_a_list():
     names = ["a", "", "é/猫", "not UTF-8 \udce9"]
-    packed = Packed(str, names)
+    packed = PackedList(str, names)
     assert (list(packed), packed[-1], packed[1::2]) == (names, names[-1], names[1::2])

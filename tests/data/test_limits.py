@@ -18,7 +18,7 @@ from cogbottle.data.captions.pairs import find_pairs
 from cogbottle.data.files import OverLimit, parse_json
 from cogbottle.data.images.class_folders import read_class_folders
 from cogbottle.data.images.features import Backbone, cached_features, read_image
-from cogbottle.data.images.photos import open_image, undecoded
+from cogbottle.data.images.loading import open_header, open_image
 from cogbottle.il.datasets.clevr_gqa import semantic_to_prefix
 from cogbottle.il.datasets.clevr_programs import to_prefix
 
@@ -48,7 +48,7 @@ def test_an_image_is_refused_from_its_header(tmp_path, monkeypatch, read, pillow
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("size", [(13_377, 13_377), (1, 1000)])
 def test_an_image_just_within_the_limits_is_let_through(size):
-    with undecoded(claiming(*size)) as image:
+    with open_header(claiming(*size)) as image:
         assert image.size == size
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageOps
 
-from cogbottle.data.images.photos import as_shown, open_image
+from cogbottle.data.images.loading import open_image, to_rgb
 from cogbottle.lab.errors import UsageError
 
 NOISE = Image.fromarray(np.random.default_rng(0).integers(256, size=(16, 24, 3), dtype=np.uint8))
@@ -101,7 +101,7 @@ def pixels(image):
 )
 def test_every_depth_gives_the_same_grey(values, kind):
     image = Image.fromarray(values)
-    for shown in open_image(saved(image, kind)), as_shown(image):
+    for shown in open_image(saved(image, kind)), to_rgb(image):
         assert np.array_equal(shown, np.dstack([GREY] * 3))
 
 
@@ -112,7 +112,7 @@ def test_a_dark_image_of_sixteen_bits_stays_dark(kind):
 
 def test_odd_floats_do_not_change_the_others():
     values = np.float32([[np.nan, np.inf, -np.inf, -0.1, 1.1, 0.2]])
-    assert pixels(as_shown(Image.fromarray(values)))[0, :, 0].tolist() == [0, 255, 0, 0, 255, 51]
+    assert pixels(to_rgb(Image.fromarray(values)))[0, :, 0].tolist() == [0, 255, 0, 0, 255, 51]
 
 
 def deep_png(colour_type, samples, key):
@@ -148,7 +148,7 @@ def test_a_tiff_on_disk_is_turned_once(tmp_path, mode, compression):
     image = Image.fromarray(GREY * np.uint16(257)) if mode == "I;16" else NOISE.convert(mode)
     sideways = image.transpose(Image.Transpose.ROTATE_90)
     sideways.save(tmp_path / "a.tif", exif=oriented(6), compression=compression)
-    assert np.array_equal(open_image(tmp_path / "a.tif"), as_shown(image))
+    assert np.array_equal(open_image(tmp_path / "a.tif"), to_rgb(image))
 
 
 @given(st.sampled_from(Image.MODES), st.integers(1, 8))
@@ -156,14 +156,14 @@ def test_showing_changes_no_argument_and_twice_is_once(mode, orientation):
     image = Image.new(mode, (3, 2))
     image.info["exif"] = oriented(orientation).tobytes()
     before = image.tobytes(), dict(image.info)
-    shown = as_shown(image)
+    shown = to_rgb(image)
     assert (shown.mode, shown.size) == ("RGB", (2, 3) if orientation > 4 else (3, 2))
-    assert as_shown(shown) is shown and (image.tobytes(), image.info) == before
+    assert to_rgb(shown) is shown and (image.tobytes(), image.info) == before
 
 
 @pytest.mark.parametrize("mode", ["LAB", "YCbCr", "HSV", "CMYK"])
 def test_other_colour_spaces_give_their_colour(mode):
-    shown = as_shown(Image.new("RGB", (1, 1), (200, 90, 40)).convert(mode))
+    shown = to_rgb(Image.new("RGB", (1, 1), (200, 90, 40)).convert(mode))
     assert shown.getpixel((0, 0)) == pytest.approx((200, 90, 40), abs=3)
 
 
@@ -183,7 +183,7 @@ def test_a_colour_profile_is_obeyed_once(mode):
     image = NOISE.convert(mode)
     shown = open_image(saved(image, "PNG", icc_profile=SWAPPED))  # its red primary is blue
     assert np.abs(pixels(shown) - pixels(image.convert("RGB"))[..., ::-1]).max() <= 1
-    assert as_shown(shown) is shown
+    assert to_rgb(shown) is shown
 
 
 @pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cogbottle.cli.checking import check_data
-from cogbottle.data.texts import Request, read_texts
+from cogbottle.data.texts import TextOptions, read_texts
 from cogbottle.lab.errors import UsageError
 
 ROWS = [(f'Café {n}, "open"\nlate', "ab"[n // 20]) for n in range(40)]
@@ -22,7 +22,7 @@ def write(path, rows, header=("text", "label"), encoding="utf-8", **options):
 
 
 def pairs(folder, held_out=None, **request):
-    read = read_texts(folder, Request(**request), held_out)
+    read = read_texts(folder, TextOptions(**request), held_out)
     return {
         name: [(text, read.classes[n]) for text, n in zip(some.texts, some.labels, strict=True)]
         for name, some in read.splits.items()
@@ -30,7 +30,7 @@ def pairs(folder, held_out=None, **request):
 
 
 def notes(folder):
-    return "\n".join(read_texts(folder, Request()).notes)
+    return "\n".join(read_texts(folder, TextOptions()).notes)
 
 
 def test_two_tables_and_a_column_of_splits_give_the_same(tmp_path, tmp_path_factory):
@@ -111,7 +111,7 @@ def test_test_texts_without_labels_are_not_scored(tmp_path, header, rows, note):
 )
 def test_spellings_of_one_label_are_one_class(tmp_path, labels, classes):
     write(tmp_path / "a.csv", [(f"text {n}", labels[n % 4]) for n in range(40)])
-    assert read_texts(tmp_path, Request()).classes == classes
+    assert read_texts(tmp_path, TextOptions()).classes == classes
 
 
 def test_the_table_and_its_columns_can_be_chosen(tmp_path):
@@ -138,7 +138,7 @@ def test_what_cannot_be_trained_on_is_refused_by_name(tmp_path, files, cause):
     for name, rows in files.items():
         write(tmp_path / name, rows)
     with pytest.raises(UsageError, match=cause):
-        read_texts(tmp_path, Request())
+        read_texts(tmp_path, TextOptions())
 
 
 def test_unknown_columns_and_splits_are_shown(tmp_path):
@@ -157,7 +157,7 @@ def test_data_check_counts_the_splits_and_gives_the_problem(tmp_path):
 
 
 def test_banking77(real_data):
-    read = read_texts(real_data("banking77"), Request())
+    read = read_texts(real_data("banking77"), TextOptions())
     sizes = {name: len(some.texts) for name, some in read.splits.items()}
     assert sizes == {"train": 8996, "validation": 1000, "test": 3080}  # 7 are test texts too
     assert len(read.classes) == 77

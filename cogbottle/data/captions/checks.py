@@ -29,8 +29,8 @@ from cogbottle.data.captions.pairs import (
     split_of_path,
 )
 from .shards import OpenShard
-from ..images.checks import NAMED, is_class_folders
-from ..images.class_folders import cores
+from ..images.class_folders import is_class_folders
+from ..images.loading import MAX_LISTED, available_cores
 from ...lab.errors import UsageError
 
 
@@ -43,7 +43,7 @@ def _try(opened: OpenShard | Listed, index: int) -> str | UsageError:
 
 def _captions(parts: Sequence[tuple[str, Part]]) -> Iterator[tuple[str, str | UsageError]]:
     "For each pair, its part's name, and its caption or what is wrong with it."
-    with ThreadPoolExecutor(cores()) as pool:
+    with ThreadPoolExecutor(available_cores()) as pool:
         for source, part in parts:
             opened = part.open()
             for start in range(0, len(opened), 1024):  # `map` would queue every task at once
@@ -92,11 +92,11 @@ def _check(kind: str, files: Sequence[Path], folder: Path) -> dict[str, Any]:
     for source, caption in bar(_captions(parts), total=sum(part.size for _, part in parts)):
         if isinstance(caption, UsageError):
             faults += 1
-            problems += [str(caption)] if faults <= NAMED else []
+            problems += [str(caption)] if faults <= MAX_LISTED else []
         else:
             splits[source]["examples"] += 1
             empty += not caption.strip()
-    problems += [f"and {faults - NAMED:,} more faults"] if faults > NAMED else []
+    problems += [f"and {faults - MAX_LISTED:,} more faults"] if faults > MAX_LISTED else []
     notes += [f"empty captions, which are trained on as they are: {empty:,}"] if empty else []
     return {
         "kind": kind,

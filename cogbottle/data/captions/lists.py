@@ -25,17 +25,17 @@ from PIL import Image
 
 from cogbottle.data.files import (
     OverLimit,
-    as_stored,
     decode,
     decode_file,
     lines_of,
     parse_json,
+    path_on_disk,
     read_json,
     read_text,
     split_of,
+    subfolders,
 )
-from ..images.class_folders import subfolders
-from ..images.photos import open_image
+from ..images.loading import open_image
 from cogbottle.data.tables import (
     IMAGE_COLUMNS,
     NoHeader,
@@ -115,7 +115,7 @@ class Listed:
         return np.fromiter(map(text_id, self.full_names()), np.int64, len(self))
 
     def file(self, index: int) -> Path:
-        return as_stored(self.base, self.row(index)[0])
+        return path_on_disk(self.base, self.row(index)[0])
 
     def captions(self, index: int) -> list[str]:
         return self.row(index)[1:]
@@ -251,7 +251,7 @@ def _base(listed: Listed, root: Path) -> Path:
     split = split or (split_of(here.name) if here != root else None)
 
     def count(home: Path) -> int:
-        return sum(os.path.isfile(as_stored(home, file)) for file in files)
+        return sum(os.path.isfile(path_on_disk(home, file)) for file in files)
 
     def suits(home: Path) -> int:
         words = {split_of(part) for part in home.parts[len(root.parts) :]} - {None}

@@ -32,8 +32,14 @@ from cogbottle.data.captions.lists import (
     text_id,
 )
 from .shards import OpenShard, Shard, holds_pairs, size_shards
-from ..files import SPLITS, Packed, as_stored, split_of
-from ..images.class_folders import LEFTOVERS, subfolders
+from cogbottle.data.files import (
+    IGNORED_PREFIXES,
+    SPLITS,
+    PackedList,
+    path_on_disk,
+    split_of,
+    subfolders,
+)
 from ..tables import split_list_lines
 from ...lab.errors import UsageError, require_folder
 from ...lab.records.digests import digest, files_digest
@@ -218,7 +224,7 @@ def pair_digests(split: str, parts: Sequence[Part]) -> dict[str, str]:
     found = {}
     if shards := [part.path for part in parts if isinstance(part, Shard)]:
         found[f"{split} shards"] = files_digest(shards)
-    files, captions = Packed(Path), sha256()
+    files, captions = PackedList(Path), sha256()
     for part in (part for part in parts if isinstance(part, Listed)):
         _, first, places = np.unique(part.image_ids, return_index=True, return_inverse=True)
         files.extend(map(part.file, np.sort(first).tolist()))
@@ -233,7 +239,7 @@ def pair_digests(split: str, parts: Sequence[Part]) -> dict[str, str]:
 # %% ../../../nbs/data/captions/pairs.ipynb #38da42ba
 def _files(folder: Path, *suffixes: str) -> list[Path]:
     found = (path for path in folder.glob("*") if path.name.lower().endswith(suffixes))
-    kept = (path for path in found if not path.name.startswith(LEFTOVERS))
+    kept = (path for path in found if not path.name.startswith(IGNORED_PREFIXES))
     return sorted(kept, key=lambda path: normalize("NFC", path.name))
 
 
@@ -390,7 +396,7 @@ def _named_splits(source: Path, hold_out: bool, notes: list[str]) -> Named:
 
 
 def _sources(folder: Path, sources: Sequence[str], hold_out: bool, notes: list[str]) -> Named:
-    paths = [as_stored(folder, str(Path(name).expanduser())) for name in sources]
+    paths = [path_on_disk(folder, str(Path(name).expanduser())) for name in sources]
     tests = [path for path in paths if hold_out and split_of(path.name) == "test"]
     files: dict[Path, tuple[Path, str | None]] = {}
     for source in paths or [folder]:

@@ -25,13 +25,21 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from ..files import OverLimit, Packed, as_stored, parse_json, read_json, stamp
-from ..images.class_folders import LEFTOVERS, SUFFIXES
-from ..images.photos import open_image
+from cogbottle.data.files import (
+    IGNORED_PREFIXES,
+    IMAGE_SUFFIXES,
+    OverLimit,
+    PackedList,
+    parse_json,
+    path_on_disk,
+    read_json,
+    size_and_mtime,
+)
+from ..images.loading import open_image
 from ...lab.errors import UsageError
 
 Span = tuple[int, int]  # where a member's bytes begin, and how many there are
-_ROLES = {**dict.fromkeys(SUFFIXES, "image"), ".txt": "text", ".json": "json", ".cls": "cls"}
+_ROLES = {**dict.fromkeys(IMAGE_SUFFIXES, "image"), ".txt": "text", ".json": "json", ".cls": "cls"}
 Sample = tuple[str, dict[str, Span]]  # a key, and its members by their role
 
 
@@ -40,7 +48,9 @@ class ShardDamage(UsageError):
 
 # %% ../../../nbs/data/captions/shards.ipynb #4992d766
 def _is_leftover(member: str) -> bool:
-    return any(part.startswith(LEFTOVERS) for part in member.split("/") if part not in (".", ".."))
+    return any(
+        part.startswith(IGNORED_PREFIXES) for part in member.split("/") if part not in (".", "..")
+    )
 
 
 class _Member(NamedTuple):
@@ -58,7 +68,7 @@ def _members(path: Path, most: int | None = None) -> tuple[list[_Member], bool]:
     found: list[_Member] = []
     # A corrupt header can make tarfile raise almost anything.
     with suppress(Exception), path.open("rb") as file, tarfile.open(fileobj=file, mode="r:") as tar:
-        length = stamp(path)[0]
+        length = size_and_mtime(path)[0]
         for member in islice(tar, most):
             stem, dot, ending = normalize("NFC", member.name).rpartition(".")
             whole = member.isreg() and 0 <= member.size <= length - member.offset_data
@@ -137,7 +147,7 @@ class OpenShard:
             or self._image_id(image) not in without
         ]
         rows = [[spans.get(role, _ABSENT) for role in _COLUMNS] for _, spans in kept]
-        self.keys, self.removed = Packed(str, (key for key, _ in kept)), len(pairs) - len(kept)
+        self.keys, self.removed = PackedList(str, (key for key, _ in kept)), len(pairs) - len(kept)
         self.spans = np.array(rows, dtype=np.int64).reshape(-1, len(_COLUMNS), 2)
 
     def __len__(self) -> int:
@@ -222,7 +232,7 @@ class Shard:
 
 def _stated_size(path: Path) -> int | None:
     with suppress(UsageError, KeyError, TypeError, ValueError, OverflowError):
-        stats = read_json(as_stored(path.parent, f"{path.stem}_stats.json"))
+        stats = read_json(path_on_disk(path.parent, f"{path.stem}_stats.json"))
         return max(int(stats["successes"]), 0)
     return None
 
@@ -246,7 +256,7 @@ def holds_pairs(path: Path) -> bool:
 
 # %% ../../../nbs/data/captions/shards.ipynb #9d4795f5
 def _length(path: Path) -> int:
-    return stamp(path)[0] if path.exists() else 0  # a dead link is one more damaged shard
+    return size_and_mtime(path)[0] if path.exists() else 0  # a dead link is one more damaged shard
 
 
 def size_shards(paths: Sequence[Path], names: Sequence[str], info: bool = True) -> list[Shard]:

@@ -18,7 +18,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .photos import as_shown
+from .loading import to_rgb
 from ...lab.errors import UsageError, require_name
 
 DINOV2 = {
@@ -93,7 +93,7 @@ class Description:
             crop_pct=self.crop_pct,
             crop_mode=self.crop_mode,
         )
-        transform.transforms.insert(0, as_shown)
+        transform.transforms.insert(0, to_rgb)
         preprocess: Callable[[Any], Tensor] = transform
         return preprocess
 

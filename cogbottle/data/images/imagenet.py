@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['NAMES', 'CLASSIC', 'WRAPPERS', 'WORDNET_ID', 'VALIDATION_NUMBER', 'BORDER', 'FOLDERS', 'OVERLAP', 'CLASSES', 'SETS',
            'homes', 'shards_of', 'find_sets', 'looks_like', 'is_imagenet', 'objectnet_classes', 'objectnet_images',
-           'shipped', 'wordnet_labels', 'wordnet_names', 'subset_labels', 'ImageNetSet', 'read_set', 'read_real',
-           'beside', 'read_imagenet', 'imagenet_notes']
+           'timm_file', 'wordnet_labels', 'wordnet_names', 'subset_labels', 'ImageNetSet', 'read_set', 'read_real',
+           'find_label_file', 'read_imagenet', 'imagenet_notes', 'check_imagenet']
 
 # %% ../../../nbs/data/images/imagenet.ipynb #bfb3d5cb
 import os
@@ -25,9 +25,16 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from ..captions.shards import Span, tar_samples
-from ..files import Packed, find_file, parse_json, read_json, read_lines
-from .class_folders import LabelledImages, class_folders, images_in, subfolders
-from .photos import in_tar
+from cogbottle.data.files import (
+    PackedList,
+    find_file,
+    parse_json,
+    read_json,
+    read_lines,
+    subfolders,
+)
+from .class_folders import LabelledImages, _findings, class_folders, images_in
+from .loading import in_tar
 from ...lab.errors import UsageError, require_folder
 
 NAMES = {
@@ -168,7 +175,7 @@ SETS = {  # each set's name, its usual folder, and its published number of image
 }
 
 
-def shipped(name: str) -> Path:
+def timm_file(name: str) -> Path:
     "One of timm's lists, found without the seconds that importing timm takes."
     return Path(str(distribution("timm").locate_file(f"timm/data/_info/imagenet_{name}")))
 
@@ -176,19 +183,19 @@ def shipped(name: str) -> Path:
 @cache
 def wordnet_labels() -> Mapping[str, int]:
     "The label of each of the 1,000 WordNet ids."
-    return {name: label for label, name in enumerate(read_lines(shipped("synsets.txt")))}
+    return {name: label for label, name in enumerate(read_lines(timm_file("synsets.txt")))}
 
 
 @cache
 def wordnet_names() -> tuple[str, ...]:
     "WordNet's full name for each label, such as 'goldfish, Carassius auratus'."
-    names = dict(line.split("\t") for line in read_lines(shipped("synset_to_lemma.txt")))
+    names = dict(line.split("\t") for line in read_lines(timm_file("synset_to_lemma.txt")))
     return tuple(names[name] for name in wordnet_labels())
 
 
 def subset_labels(key: str) -> Tensor:
     "The labels of the 200 classes of the set `r` or `a`."
-    ids = read_lines(shipped(f"{key}_synsets.txt"))
+    ids = read_lines(timm_file(f"{key}_synsets.txt"))
     return torch.tensor([wordnet_labels()[name] for name in ids])
 
 # %% ../../../nbs/data/images/imagenet.ipynb #c2e2a809
@@ -196,21 +203,21 @@ def subset_labels(key: str) -> Tensor:
 class ImageNetSet(LabelledImages):
     "Images with labels from 0 to 999, and the rule by which a classifier is scored on them."
 
-    accepted: Tensor | None = None  # ReaL, ObjectNet: the right answers, padded with -1
-    among: Tensor | None = None  # R, A, ObjectNet: the only classes that may be answered
+    valid_labels: Tensor | None = None  # ReaL, ObjectNet: the right answers, padded with -1
+    allowed_classes: Tensor | None = None  # R, A, ObjectNet: the only classes that may be answered
     border: int = 0  # pixels to cut from every side
 
-    def right(self, logits: Tensor, indices: Tensor) -> Tensor:
+    def is_correct(self, logits: Tensor, indices: Tensor) -> Tensor:
         "Whether each row of 1,000 `logits` is right about the image with that index."
         logits = logits.cpu()
-        among = torch.arange(CLASSES) if self.among is None else self.among
-        accepted = self.labels[:, None] if self.accepted is None else self.accepted
+        among = torch.arange(CLASSES) if self.allowed_classes is None else self.allowed_classes
+        accepted = self.labels[:, None] if self.valid_labels is None else self.valid_labels
         return (among[logits[:, among].argmax(1), None] == accepted[indices]).any(1)
 
     def subset(self, indices: Tensor) -> "ImageNetSet":
-        accepted = None if self.accepted is None else self.accepted[indices]
-        paths = Packed(Path, (self.paths[index] for index in indices.tolist()))
-        return replace(self, paths=paths, labels=self.labels[indices], accepted=accepted)
+        accepted = None if self.valid_labels is None else self.valid_labels[indices]
+        paths = PackedList(Path, (self.paths[index] for index in indices.tolist()))
+        return replace(self, paths=paths, labels=self.labels[indices], valid_labels=accepted)
 
 # %% ../../../nbs/data/images/imagenet.ipynb #3e9586a2
 def _label(name: str, folder: Path, numbered: bool) -> int:
@@ -284,7 +291,7 @@ def _read_shards(key: str, shards: Sequence[Path]) -> ImageNetSet:
         for _, name, number, offset, size in table
     )
     labels = torch.from_numpy(table["f0"].astype(np.int64))
-    return ImageNetSet(Packed(Path, paths), labels, tuple(wordnet_labels()))
+    return ImageNetSet(PackedList(Path, paths), labels, tuple(wordnet_labels()))
 
 # %% ../../../nbs/data/images/imagenet.ipynb #96b01ef7
 def read_set(key: str, folder: Path, table: Path | None = None) -> ImageNetSet:
@@ -293,14 +300,16 @@ def read_set(key: str, folder: Path, table: Path | None = None) -> ImageNetSet:
         return _read_objectnet(folder)
     if shards := shards_of(key, folder):
         return _read_shards(key, shards)
-    paths = Packed(Path, images_in(folder, deep=False))
+    paths = PackedList(Path, images_in(folder, deep=False))
     loose = any(VALIDATION_NUMBER.match(path.name) for path in paths)
     if loose and table is None:
         raise UsageError(
             f"the validation images in {folder} have no labels: sort them into folders named by "
             "WordNet id, or put Kaggle's LOC_val_solution.csv beside that folder"
         )
-    paths, labels = (paths, _kaggle_labels(paths, table)) if loose and table else (Packed(Path), [])
+    paths, labels = (
+        (paths, _kaggle_labels(paths, table)) if loose and table else (PackedList(Path), [])
+    )
     for name, inner in class_folders(folder).items():
         paths.extend(images_in(inner))
         labels += [_label(name, folder, key == "v2")] * (len(paths) - len(labels))
@@ -313,7 +322,7 @@ def read_set(key: str, folder: Path, table: Path | None = None) -> ImageNetSet:
     if strays := set(labels) - set(among.tolist()):
         stray = folder / images.classes[min(strays)]
         raise UsageError(f"{stray} is not one of {SETS[key][0]}'s 200 classes")
-    return replace(images, among=among)
+    return replace(images, allowed_classes=among)
 
 # %% ../../../nbs/data/images/imagenet.ipynb #1dd92695
 def _is_labels(entry: object) -> bool:
@@ -335,10 +344,10 @@ def read_real(validation: ImageNetSet, file: Path) -> ImageNetSet | None:
     if not kept:
         return None
     accepted = _padded(kept.values())
-    return replace(validation.subset(torch.tensor(list(kept))), accepted=accepted)
+    return replace(validation.subset(torch.tensor(list(kept))), valid_labels=accepted)
 
 # %% ../../../nbs/data/images/imagenet.ipynb #167c625f
-def beside(name: str, root: Path, found: Mapping[str, Path]) -> Path | None:
+def find_label_file(name: str, root: Path, found: Mapping[str, Path]) -> Path | None:
     "The file `name`, if it lies beside one of the folders `found` under `root`."
     places = [*homes(root), *(folder.resolve().parent for folder in found.values())]
     return find_file(places, name)
@@ -352,8 +361,8 @@ def read_imagenet(
     sets, found = {}, find_sets(root, keys)
     for key, folder in found.items():
         try:
-            sets[key] = read_set(key, folder, beside("LOC_val_solution.csv", root, found))
-            labels = beside("real.json", root, found) or shipped("real_labels.json")
+            sets[key] = read_set(key, folder, find_label_file("LOC_val_solution.csv", root, found))
+            labels = find_label_file("real.json", root, found) or timm_file("real_labels.json")
             if key in ("v1", "images") and (real := read_real(sets[key], labels)):
                 sets["real"] = real
         except UsageError as error:
@@ -373,3 +382,10 @@ def imagenet_notes(sets: Mapping[str, ImageNetSet]) -> list[str]:
             if not ("images" in sets and key in ("train", "v1")):
                 notes.append(f"{name} is absent: it would be read from {folder}")
     return notes
+
+
+def check_imagenet(path: Path) -> dict[str, Any]:
+    "What `cogbottle data check` reports about ImageNet, or any of its test sets."
+    problems: list[str] = []
+    sets = read_imagenet(path, problems, NAMES)
+    return _findings("imagenet", sets, problems, [] if problems else imagenet_notes(sets))

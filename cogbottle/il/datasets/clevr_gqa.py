@@ -16,15 +16,15 @@ from typing import Any
 
 from cogbottle.data.files import (
     OverLimit,
-    Packed,
+    PackedList,
     find_file,
+    match_spelling,
     read_json,
     require_characters,
     require_length,
     require_shallow,
-    spelt_in,
 )
-from ...data.images.checks import damaged
+from ...data.images.loading import find_damaged
 from .clevr_programs import Scene, execute, to_prefix
 from cogbottle.il.datasets.questions import (
     Example,
@@ -216,7 +216,7 @@ def read_gqa(path: Path, limit: int = 0) -> dict[str, Questions]:
 
 # %% ../../../nbs/ch2_il/datasets/clevr_gqa.ipynb #598b1f61
 def _disagreement(example: Example, scenes: Mapping[str, Scene], source: str) -> str | None:
-    if not (image := spelt_in(example.image, scenes)):
+    if not (image := match_spelling(example.image, scenes)):
         return f"{source} has no scene for {example.image}"
     try:
         found = execute(example.program or (), scenes[image])
@@ -250,7 +250,7 @@ def _findings(
             checked, wrong = checked + count, wrong + len(faults)
             problems += first_few(faults, split.examples[0].file) if faults else []
     images = dict.fromkeys((s.folder, name) for s in splits.values() for name in s.images)
-    problems += damaged(Packed(Path, (folder / name for folder, name in images)))
+    problems += find_damaged(PackedList(Path, (folder / name for folder, name in images)))
     sizes = {
         name: {"examples": len(s.examples), "images": len(s.images)} for name, s in splits.items()
     }
@@ -285,7 +285,9 @@ def check_clevr(path: Path, scenes: Path | None = None) -> dict[str, Any]:
     if scenes:
         described = read_clevr_scenes(scenes)
         fitting = [
-            n for n, s in splits.items() if any(spelt_in(e.image, described) for e in s.examples)
+            n
+            for n, s in splits.items()
+            if any(match_spelling(e.image, described) for e in s.examples)
         ]
         if not fitting:
             raise UsageError(f"{scenes} describes none of the images that {path} asks about")

@@ -27,11 +27,11 @@ from jaxtyping import Int, UInt8
 from torch import Tensor
 
 from cogbottle.data.files import (
+    match_spelling,
     read_json,
     require_characters,
     require_shallow_json,
-    spelt_in,
-    stamp,
+    size_and_mtime,
 )
 from ..programs import PAD, Split
 from ...lab.errors import UsageError
@@ -132,7 +132,7 @@ def _first_in(start: bytes, name: str, form: Format, count: int) -> Any:
 def _stored(path: Path, form: Format, count: int | None) -> Any:
     "What the file holds, or a part of it with its first `count` questions."
     size = (count or 0) * BYTES_A_QUESTION
-    while count and 2 * size < stamp(path)[0]:
+    while count and 2 * size < size_and_mtime(path)[0]:
         with suppress(OSError), path.open("rb") as file:
             if first := _first_in(file.read(size), str(path), form, count):
                 return first
@@ -177,7 +177,7 @@ def _listed(folder: Path) -> set[str]:
 def _with_images(split: Questions) -> Questions:
     wanted = dict.fromkeys(example.image for example in split.examples)
     listed = _listed(split.folder)
-    spelt = ((name, spelt_in(name, listed)) for name in wanted)
+    spelt = ((name, match_spelling(name, listed)) for name in wanted)
     present = {name: file for name, file in spelt if file and (split.folder / file).exists()}
     lacking = {e.image: e for e in reversed(split.examples) if present and e.image not in present}
     faults = [

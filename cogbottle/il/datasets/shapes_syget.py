@@ -22,8 +22,8 @@ from jaxtyping import Bool, Int, UInt8
 from PIL import Image
 from torch import Tensor
 
-from ...data.files import as_stored, read_array, read_lines, require_characters
-from ...data.images.photos import as_shown
+from ...data.files import path_on_disk, read_array, read_lines, require_characters
+from ...data.images.loading import to_rgb
 from cogbottle.il.programs import (
     ARITY,
     MAX_TOKENS,
@@ -158,7 +158,7 @@ def _mismatched(
 # %% ../../../nbs/ch2_il/datasets/shapes_syget.ipynb #18bab4fa
 def read_split(folder: Path, name: str, problems: list[str]) -> SplitFiles:
     "Read the split `name`, adding to `problems` whatever is wrong with its files."
-    paths = [as_stored(folder, f"{name}.{ending}") for ending in (*TEXT_FILES, "input.npy")]
+    paths = [path_on_disk(folder, f"{name}.{ending}") for ending in (*TEXT_FILES, "input.npy")]
     questions = _read_each(paths[0], read_question, problems)
     programs = _read_each(paths[1], read_program, problems)
     answers = _read_each(paths[2], read_answer, problems)
@@ -188,7 +188,7 @@ def _executed(programs: Sequence[tuple[str, ...] | None], scenes: Tensor) -> Ten
 # %% ../../../nbs/ch2_il/datasets/shapes_syget.ipynb #be4c685d
 def _splits_in(folder: Path) -> list[str]:
     endings = (*TEXT_FILES, "input.npy")
-    return [s for s in SPLITS if any(as_stored(folder, f"{s}.{e}").is_file() for e in endings)]
+    return [s for s in SPLITS if any(path_on_disk(folder, f"{s}.{e}").is_file() for e in endings)]
 
 
 def _data_folder(path: Path) -> Path:
@@ -302,7 +302,7 @@ def load_shapes(path: Path) -> dict[str, Split]:
 # %% ../../../nbs/ch2_il/datasets/shapes_syget.ipynb #e274c88b
 def preprocess(image: Image.Image) -> UInt8[Tensor, "30 30 3"]:
     "A PIL image of a scene, as the RGB bytes that the models take."
-    resized = as_shown(image).resize((GRID * CELL, GRID * CELL), Image.Resampling.BOX)
+    resized = to_rgb(image).resize((GRID * CELL, GRID * CELL), Image.Resampling.BOX)
     return torch.from_numpy(np.array(resized))
 
 

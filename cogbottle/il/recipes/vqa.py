@@ -24,7 +24,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from ...data.images.features import Backbone, cached_features, load_backbone
-from ...data.images.photos import as_shown
+from ...data.images.loading import to_rgb
 from ..agents import Agents, Batch, take
 from cogbottle.il.datasets.questions import (
     Corpus,
@@ -245,7 +245,7 @@ class Answerer(Agents):
         if self._loaded is None or self._loaded[0] != self.backbone:
             self._loaded = self.backbone, self._load_backbone()
         with TemporaryDirectory() as folder:  # from a file and in 16 bits, as training had them
-            as_shown(image).save(path := Path(folder, "image.bmp"))
+            to_rgb(image).save(path := Path(folder, "image.bmp"))
             return self._loaded[1]([path], self.generator.arities.device)[0].half().float()
 
     @torch.no_grad()

@@ -23,10 +23,9 @@ import torch.nn.functional as F
 from scipy.stats import kendalltau
 from torch import Tensor
 
-from ...data.files import Packed
-from ...data.images.class_folders import load_images
-from ...data.images.photos import open_image
-from ...data.images.splits import SPLIT_LISTS, Pool, Splits, choose_splits
+from ...data.files import PackedList
+from ...data.images.loading import load_images, open_image
+from ...data.images.splits import SPLIT_LISTS_HELP, Splits, Subset, choose_splits
 from ...lab.errors import UsageError
 from ...lab.records.digests import cached_per_command
 from ...lab.records.results import Record, format_table, summary
@@ -110,21 +109,21 @@ class Stored(Split):
 @cached_per_command
 def read_splits(splits: Splits, side: int) -> tuple[dict[str, tuple[Tensor | OnDisk, Tensor]], int]:
     "Each split's images and labels, and the side at which they were decoded."
-    pools = splits.pools
+    pools = splits.subsets
     if isinstance(paths := pools["train"].images, Tensor):
         side = paths.shape[-1]
     else:
         some = paths[:: max(len(paths) // 20, 1)]
         side = min(side, max(min(open_image(path).size) for path in some))  # enlarging can wait
 
-    def load(pool: Pool) -> Tensor | OnDisk:
+    def load(pool: Subset) -> Tensor | OnDisk:
         if isinstance(pool.images, Tensor):
-            return pool.images[pool.chosen]
-        files = Packed(Path, (pool.images[row] for row in pool.chosen.tolist()))
+            return pool.images[pool.indices]
+        files = PackedList(Path, (pool.images[row] for row in pool.indices.tolist()))
         fits = len(files) * 3 * side * side <= IN_MEMORY
         return load_images(files, side) if fits else OnDisk(files, side)
 
-    return {name: (load(pool), pool.labels[pool.chosen]) for name, pool in pools.items()}, side
+    return {name: (load(pool), pool.labels[pool.indices]) for name, pool in pools.items()}, side
 
 # %% ../../../nbs/ch3_sam/recipes/cifar.ipynb #b15457a0
 @dataclass(frozen=True)
@@ -132,7 +131,7 @@ class CifarDataSettings(ClassifierSettings):
     "What both recipes on CIFAR-10 can be told."
 
     rho_end: float = restated("rho_end", 1.0)
-    split_lists: bool = setting(True, SPLIT_LISTS)
+    split_lists: bool = setting(True, SPLIT_LISTS_HELP)
     validation: float = setting(0.1, "share of the training images held out [ours]", low=0, below=1)
     limit: int = setting(0, "most images to train on; 0 is all [ours]", low=0)
     scored: int = setting(0, "most validation and test images to score; 0 is all [ours]", low=0)

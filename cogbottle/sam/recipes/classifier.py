@@ -21,7 +21,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from ...data.images.class_folders import Crop
+from ...data.images.loading import Crop
 from ...lab.errors import UsageError
 from ...lab.records.digests import digest
 from ...lab.training.distributed import World

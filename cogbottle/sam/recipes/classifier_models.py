@@ -23,9 +23,8 @@ import torch.nn.functional as F
 from PIL import Image, ImageOps
 from torch import Tensor, nn
 
-from ...data.images.class_folders import Crop, as_bytes
-from ...data.images.label_tables import LABEL_COLUMN, LABELS, table_name
-from ...data.images.photos import as_shown
+from ...data.images.loading import Crop, pil_to_tensor, to_rgb
+from ...data.images.splits import LABEL_COLUMN_HELP, LABELS_HELP, table_name
 from ...lab.errors import UsageError, require_folder, require_name
 from ...lab.records.checkpoints import load_checkpoint
 from ...lab.records.digests import cached_per_command
@@ -74,8 +73,8 @@ class ModelSettings(SpeedSettings):
 class TrainingSettings(ModelSettings):
     "What every arm does alike."
 
-    labels: str | None = setting(None, LABELS)
-    label_column: str | None = setting(None, LABEL_COLUMN)
+    labels: str | None = setting(None, LABELS_HELP)
+    label_column: str | None = setting(None, LABEL_COLUMN_HELP)
     probe: bool = setting(False, "whether the head is fitted alone before the first step [ours]")
     freeze_statistics: bool = setting(False, "whether batch norm keeps init's statistics [ours]")
     epochs: float = setting(300.0, "passes over the training images [published]", above=0)
@@ -319,9 +318,9 @@ class Preprocess:
 
     def __call__(self, image: Image.Image) -> Tensor:
         if self.crop:
-            return normalised(self.network, as_bytes(self.crop(as_shown(image))).contiguous())
-        square = ImageOps.fit(as_shown(image), (self.decoded,) * 2, Image.Resampling.BILINEAR)
-        pixels = scaled(as_bytes(square).contiguous()[None], self.network.image_size)
+            return normalised(self.network, pil_to_tensor(self.crop(to_rgb(image))).contiguous())
+        square = ImageOps.fit(to_rgb(image), (self.decoded,) * 2, Image.Resampling.BILINEAR)
+        pixels = scaled(pil_to_tensor(square).contiguous()[None], self.network.image_size)
         return normalised(self.network, pixels[0])
 
 

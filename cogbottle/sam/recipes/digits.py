@@ -20,7 +20,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 from torch import Tensor, nn
 
-from ...data.images.photos import as_shown
+from ...data.images.loading import to_rgb
 from ...lab.errors import UsageError
 from ...lab.training.recipe import Recipe, Run, Trainer
 from ...lab.training.settings import Settings, setting
@@ -60,7 +60,7 @@ def mlp(width: int) -> nn.Sequential:
 
 def preprocess(image: Image.Image) -> Float[Tensor, " 64"]:
     "A picture of a light digit on a dark ground, as 8 x 8 pixels in the data's 17 levels."
-    grey = as_shown(image).convert("L").resize((8, 8), Image.Resampling.BOX)
+    grey = to_rgb(image).convert("L").resize((8, 8), Image.Resampling.BOX)
     return (torch.tensor(list(grey.tobytes())) / 255 * 16).round() / 16
 
 

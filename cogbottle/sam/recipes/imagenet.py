@@ -17,7 +17,6 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from ...data.images.class_folders import Crop, CroppedImages
 from cogbottle.data.images.imagenet import (
     SETS,
     ImageNetSet,
@@ -25,8 +24,9 @@ from cogbottle.data.images.imagenet import (
     read_imagenet,
     wordnet_labels,
 )
-from ...data.images.label_tables import ImageIndex, read_label_table
-from ...data.images.splits import Pool
+from ...data.images.loading import Crop, CroppedImages
+from ...data.images.splits import Subset
+from ...data.tables import FileIndex, read_label_table
 from ...lab.errors import UsageError
 from ...lab.records.digests import cached_per_command, digest
 from ...lab.records.results import Record, arms_of, format_table, scores
@@ -163,7 +163,7 @@ class Photographs(Split):
         return self.files(indices, seeds)
 
     def right(self, logits: Tensor, indices: Tensor) -> Tensor:
-        return self.images.right(logits, indices)
+        return self.images.is_correct(logits, indices)
 
 
 _listed = cached_per_command(read_imagenet)  # a million names, and a trainer for every arm
@@ -181,7 +181,7 @@ class Sets:
     def digests(self, key: str) -> tuple[str, str]:
         "Of a set's images, and of its right answers."
         images = self.sets[key]
-        answers = images.labels if images.accepted is None else images.accepted
+        answers = images.labels if images.valid_labels is None else images.valid_labels
         return images.digest(), digest(answers)
 
 
@@ -189,7 +189,7 @@ def _relabelled(
     train: ImageNetSet, data: Path, file: str, column: str | None
 ) -> tuple[ImageNetSet, Tensor, list[str]]:
     "`train` with a table's labels, which of its images the table holds out, and notes."
-    table = read_label_table(file, column, ImageIndex(data, train.paths, ["train"] * len(train)))
+    table = read_label_table(file, column, FileIndex(data, train.paths, ["train"] * len(train)))
     held = [table.splits.get(image, "train") != "train" for image in range(len(train))]
     table.require_labels(kept := [image for image in range(len(train)) if not held[image]])
     filed = dict(enumerate(train.labels.tolist()))
@@ -222,9 +222,11 @@ def _choose_sets(
         if table[0]:
             train, held, notes = _relabelled(filed, data, table[0], table[1])
         if cut := bool(share) and (lone and not held.any() if again is None else again):
-            held[Pool.of(filed.paths, filed.labels).chosen[: max(round(share * len(held)), 1)]] = (
-                True
-            )
+            held[
+                Subset.shuffled(filed.paths, filed.labels).indices[
+                    : max(round(share * len(held)), 1)
+                ]
+            ] = True
         if held.all():
             raise UsageError(f"{data} has too few images: none is left to train on")
         sets["train"] = train.subset((~held).nonzero()[:, 0]) if held.any() else train
@@ -235,7 +237,7 @@ def _choose_sets(
                 notes[-1] += ", and scored in place of val/"
     for key, images in sets.items():
         if 0 < limit < len(images):
-            sets[key] = images.subset(Pool.of(images.paths, images.labels).chosen[:limit])
+            sets[key] = images.subset(Subset.shuffled(images.paths, images.labels).indices[:limit])
             counts = f"{limit:,} of the {len(images):,} images of {SETS[key][0]}"
             notes.append(f"using {counts}; limit=0 uses them all")
     return Sets(sets, notes, ("test",) if cut else ())
@@ -269,7 +271,7 @@ class ImageNetTrainer(ClassifierTrainer):
             self.notes += ["there is no train/, so sharpness is not measured"]
             sets["train"] = next(iter(sets.values())).subset(torch.arange(0))
         if "r" in sets:
-            sets["r_all_classes"] = replace(sets["r"], among=None)
+            sets["r_all_classes"] = replace(sets["r"], allowed_classes=None)
         training = Crop(self.network.image_size, s.crop, s.least_area)
         self.crop = test = evaluation_crop(s)
         return {
@@ -292,7 +294,7 @@ class ImageNetTrainer(ClassifierTrainer):
     def step(self, step: int) -> Mapping[str, Tensor]:
         assert isinstance(self.train, Photographs)
         for coming in range(step, min(step + 2, self.steps)):
-            self.train.files.begin(*self.draw(coming))
+            self.train.files.prefetch(*self.draw(coming))
         return super().step(step)
 
     def monitor(self) -> Mapping[str, float]:

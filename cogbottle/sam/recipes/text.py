@@ -26,7 +26,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from ...data.texts import Request, Texts, read_texts
+from ...data.texts import TextOptions, Texts, read_texts
 from ...lab.errors import UsageError, require_folder
 from ...lab.records.digests import cached_per_command, digest, files_digest
 from ...lab.training.precision import Precision, speed_up
@@ -335,7 +335,7 @@ class TextTrainer(Trainer):
         if run.data is None:
             raise UsageError("sam-text needs --data DIR, with a table of texts and labels")
         _require_batches(s, run)
-        request = Request(**{each.name: getattr(s, each.name) for each in fields(Request)})
+        request = TextOptions(**{each.name: getattr(s, each.name) for each in fields(TextOptions)})
         self.read = read = read_texts(run.data.resolve(), request, run.held_out)
         self.splits = {name: self.noisy(name) for name in read.splits if s.test or name != "test"}
         if s.early_stopping and "validation" not in self.splits:

@@ -18,7 +18,7 @@ from PIL import Image
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from ...data.images.class_folders import cores
+from ...data.images.loading import available_cores
 from ...lab.errors import UsageError
 from .folders import require_enough
 
@@ -143,7 +143,7 @@ def _batches(
         return pixels
 
     bar = tqdm(desc=name, total=len(paths), disable=None, leave=False, delay=2)
-    with ThreadPoolExecutor(min(cores(), 16)) as pool, bar:
+    with ThreadPoolExecutor(min(available_cores(), 16)) as pool, bar:
 
         def begin(start: int) -> dict[int, Future[Tensor | str]]:
             return {i: pool.submit(attempt, paths[i]) for i in range(len(paths))[start:][:size]}

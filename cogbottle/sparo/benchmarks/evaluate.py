@@ -20,7 +20,7 @@ from torch import Tensor
 from ...data.captions.coco import CATEGORIES, CocoCaptions, SugarCrepe
 from ...data.images.class_folders import LabelledImages
 from ...data.images.imagenet import SETS, ImageNetSet
-from ...data.images.photos import open_image
+from ...data.images.loading import open_image
 from ...lab.errors import UsageError
 from ...lab.records.digests import files_digest
 from .encoding import Examinee, examined, own_tokenizer, own_transform
@@ -102,14 +102,16 @@ def sit_zero_shot(
     "Name the images of each set. V1 must come first, if `keep` slots are to be selected on it."
     from open_clip import IMAGENET_CLASSNAMES as NAMES  # slow to import
 
-    allowed = {key: candidates(images.among, NAMES) for key, images in sets.items()}
+    allowed = {key: candidates(images.allowed_classes, NAMES) for key, images in sets.items()}
     needed, examinee = torch.cat(list(allowed.values())).unique(), sitting.examinee
     names = tuple(NAMES[label] for label in needed.tolist())
     named = class_encodings(examinee.model, examinee.tokenizer, names, templates)
     for key, images in sets.items():
         encodings, places = sitting.encode(SETS[key][0], images)
         labels, classes = allowed[key], named[torch.searchsorted(needed, allowed[key])]
-        answers = (images.labels[:, None] if images.accepted is None else images.accepted)[places]
+        answers = (images.labels[:, None] if images.valid_labels is None else images.valid_labels)[
+            places
+        ]
         half = len(places) // 2 if key == "v1" and keep else 0
         if half and keep:
             _select(sitting, encodings[:half], classes, answers[:half] == labels, keep)

@@ -21,18 +21,18 @@ from cogbottle.data.captions.coco import (
     read_coco,
     read_sugarcrepe,
 )
+from ...data.files import subfolders
 from cogbottle.data.images.class_folders import (
     LabelledImages,
     class_folders,
     read_class_folders,
     split_folders,
-    subfolders,
 )
 from cogbottle.data.images.imagenet import (
     NAMES,
     SETS,
     ImageNetSet,
-    beside,
+    find_label_file,
     find_sets,
     looks_like,
     read_set,
@@ -132,7 +132,10 @@ def _probe_of_imagenet(train: Path, test: ImageNetSet) -> Probe:
 # %% ../../../nbs/ch4_sparo/benchmarks/folders.ipynb #87a0f75c
 def _add_imagenet(found: Benchmarks, folder: Path, tasks: Collection[str]) -> None:
     folders = _imagenet_folders(folder, found.notes)
-    table, train = beside("LOC_val_solution.csv", folder, folders), folders.pop("train", None)
+    table, train = (
+        find_label_file("LOC_val_solution.csv", folder, folders),
+        folders.pop("train", None),
+    )
     probes = train if "linear_probe" in tasks and "v1" in folders else None
     for key, inner in folders.items():
         if "zero_shot" in tasks or (probes and key == "v1"):
@@ -185,7 +188,7 @@ def find_benchmarks(
 
 # %% ../../../nbs/ch4_sparo/benchmarks/folders.ipynb #e6268d7b
 def _labelled_digest(images: LabelledImages) -> str:
-    accepted = getattr(images, "accepted", None)
+    accepted = getattr(images, "valid_labels", None)
     return digest(images.digest(), images.labels if accepted is None else accepted)
 
 

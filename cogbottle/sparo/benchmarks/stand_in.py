@@ -25,7 +25,7 @@ from cogbottle.data.images.imagenet import (
     subset_labels,
     wordnet_names,
 )
-from ...data.images.photos import open_image
+from ...data.images.loading import open_image
 
 
 class StandIn(nn.Module):

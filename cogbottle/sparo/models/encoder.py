@@ -18,8 +18,8 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...data.images.features import loading
-from ...data.images.photos import as_shown
+from ...data.images.features import loading_backbone
+from ...data.images.loading import to_rgb
 from ...lab.errors import UsageError, require_name
 from ..freezing import Frozen
 from .checks import check_sizes, check_tokens
@@ -84,7 +84,7 @@ def preprocessing(described: Description) -> Callable[[Any], Tensor]:
         crop_pct=described.crop_pct,
         crop_mode=described.crop_mode,
     )
-    prepare: Callable[[Any], Tensor] = type(transform)([as_shown, *transform.transforms])
+    prepare: Callable[[Any], Tensor] = type(transform)([to_rgb, *transform.transforms])
     return prepare
 
 # %% ../../../nbs/ch4_sparo/models/encoder.ipynb #96805a57
@@ -164,7 +164,7 @@ def describe(name: str, image_size: int | None = None) -> Description:
     from timm.models._pretrained import PretrainedCfg
     from timm.models._registry import get_pretrained_cfg
 
-    with loading(name):
+    with loading_backbone(name):
         architecture, options, found = _configuration(name)
         if name in DINOV2:
             found |= {"input_size": (3, 224, 224), "crop_pct": 224 / 256}
@@ -184,7 +184,7 @@ def describe(name: str, image_size: int | None = None) -> Description:
 
 def trained(name: str, described: Description) -> nn.Module:
     "The network with the weights that `name` leads to, and no classifier."
-    with loading(name):
+    with loading_backbone(name):
         options = dict(described.options)
         if name in DINOV2:
             weights = _dinov2_weights(name, described.image_size)

@@ -25,7 +25,7 @@ from open_clip.transform import PreprocessCfg, image_transform_v2
 from open_clip.transformer import TextTransformer, VisionTransformer
 from torch import Tensor, nn
 
-from ...data.images.photos import as_shown
+from ...data.images.loading import to_rgb
 from ...lab.errors import UsageError, require_name
 from .. import world
 from ..readout import SPARO, join_slots
@@ -119,7 +119,7 @@ def _obstacle(config: dict[str, Any]) -> str | None:
 def clip_preprocessing(settings: Mapping[str, Any]) -> Callable[[Any], Tensor]:
     "A function from a PIL image to a tensor, given open_clip's `preprocess_cfg`."
     transform = image_transform_v2(PreprocessCfg(**settings), is_train=False)
-    prepare: Callable[[Any], Tensor] = type(transform)([as_shown, *transform.transforms])
+    prepare: Callable[[Any], Tensor] = type(transform)([to_rgb, *transform.transforms])
     return prepare
 
 

@@ -29,7 +29,7 @@ from cogbottle.data.captions.pairs import (
     find_pairs,
     pair_digests,
 )
-from ...data.images.class_folders import cores
+from ...data.images.loading import available_cores
 from ...lab.errors import UsageError, require_name
 from ...lab.records.digests import cached_per_command
 from ...lab.records.results import Record, summary
@@ -301,7 +301,7 @@ class ClipTrainer(Trainer):
     def batch(self, step: int) -> tuple[Tensor, Tensor]:
         s = self.settings
         if self.batches is None or step != self.coming:
-            workers = s.workers if s.workers >= 0 else min(cores() - 1, 8)
+            workers = s.workers if s.workers >= 0 else min(available_cores() - 1, 8)
             (decoder, normalise), steps = self.decoder(), range(step, self.steps)
             self.batches = pair_batches(
                 decoder, steps, workers, self.tally, lambda pixels: normalise(pixels / 255)

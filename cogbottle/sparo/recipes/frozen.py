@@ -23,10 +23,17 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...data.images.features import cache_paths, cached_at, default_cache
-from ...data.images.label_tables import LABEL_COLUMN, LABELS, table_name
-from ...data.images.photos import open_image
-from ...data.images.splits import SPLIT_LISTS, Pool, Splits, choose_splits
+from ...data.images.features import cache_paths, default_cache, load_or_extract
+from ...data.images.loading import open_image
+from cogbottle.data.images.splits import (
+    LABEL_COLUMN_HELP,
+    LABELS_HELP,
+    SPLIT_LISTS_HELP,
+    Splits,
+    Subset,
+    choose_splits,
+    table_name,
+)
 from ...lab.errors import UsageError
 from ...lab.records.digests import cached_per_command, digest
 from ...lab.training.recipe import Recipe, Run, Trainer
@@ -90,18 +97,18 @@ class CachedSplit:
 
 # %% ../../../nbs/ch4_sparo/recipes/frozen.ipynb #a4e5567f
 def cached_splits(
-    pools: Mapping[str, Pool], backbone: Tokens, device: torch.device, cache: Path
+    pools: Mapping[str, Subset], backbone: Tokens, device: torch.device, cache: Path
 ) -> tuple[dict[str, CachedSplit], list[str]]:
     "Each split's tokens, and a note about any images that were left out."
-    images = [pool.images[row] for pool in pools.values() for row in pool.chosen.tolist()]
+    images = [pool.images[row] for pool in pools.values() for row in pool.indices.tolist()]
     path, former = cache_paths("tokens", _identity(backbone), images, cache)
-    cached = cached_at(path, former, images, _Extractor(backbone), device)
+    cached = load_or_extract(path, former, images, _Extractor(backbone), device)
     readable = torch.from_numpy(np.array(cached[:, 0, 0] != UNREADABLE))
     splits, start = {}, 0
     for name, pool in pools.items():
-        kept = readable[start : start + len(pool.chosen)].nonzero()[:, 0]
-        splits[name] = CachedSplit(cached, start + kept, pool.labels[pool.chosen[kept]])
-        start += len(pool.chosen)
+        kept = readable[start : start + len(pool.indices)].nonzero()[:, 0]
+        splits[name] = CachedSplit(cached, start + kept, pool.labels[pool.indices[kept]])
+        start += len(pool.indices)
     if not (lost := (~readable).nonzero()[:, 0].tolist()):
         return splits, []
     count, first = f"{len(lost):,} of {len(images):,} images", Path(str(images[lost[0]]))
@@ -122,9 +129,9 @@ class FrozenSettings(Settings):
         None, "side of the images; None is the backbone's own, but 112 for the default one", low=1
     )
     classes: int | None = setting(None, "classes in the data; None counts them", low=2)
-    labels: str | None = setting(None, LABELS)
-    label_column: str | None = setting(None, LABEL_COLUMN)
-    split_lists: bool = setting(True, SPLIT_LISTS)
+    labels: str | None = setting(None, LABELS_HELP)
+    label_column: str | None = setting(None, LABEL_COLUMN_HELP)
+    split_lists: bool = setting(True, SPLIT_LISTS_HELP)
     limit: int = setting(3000, "most images to train on; 0 is all", low=0)
     scored: int = setting(3000, "most validation and test images to score; 0 is all", low=0)
     validation: float = setting(0.03, "share of the training images held out", above=0, below=1)
@@ -233,7 +240,7 @@ def _tokens(
     chosen: Splits, backbone: Tokens, cache: str | None, device: torch.device
 ) -> tuple[dict[str, CachedSplit], list[str]]:
     folder = Path(cache).expanduser() if cache else default_cache()
-    splits, lost = cached_splits(chosen.pools, backbone, device, folder)
+    splits, lost = cached_splits(chosen.subsets, backbone, device, folder)
     return splits, chosen.notes + lost
 
 # %% ../../../nbs/ch4_sparo/recipes/frozen.ipynb #fe5ec221

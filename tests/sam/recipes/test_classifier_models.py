@@ -153,7 +153,7 @@ def test_preprocess_gives_exactly_what_evaluation_saw(name, size, tmp_path):
 
 def test_preprocess_on_cifars_batches(cifar):
     trainer = RECIPE.trainer(RECIPE.settings, Run("plain", data=cifar))
-    images = read_batch(next(cifar.glob("*/test_batch")))[0][trainer.chosen.pools["test"].chosen]
+    images = read_batch(next(cifar.glob("*/test_batch")))[0][trainer.chosen.subsets["test"].indices]
     ours = [trainer.model.preprocess(Image.fromarray(x.permute(1, 2, 0).numpy())) for x in images]
     assert torch.stack(ours).equal(trainer.batch(trainer.splits["test"], torch.arange(8))[0])
     assert trainer.model.classes == list(CLASSES)
