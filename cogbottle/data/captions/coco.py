@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from .lists import NoImages
-from ..files import find_file, read_json, spelt_in
-from ..images.checks import damaged
-from ..images.class_folders import images_in, subfolders
+from ..files import find_file, match_spelling, read_json, subfolders
+from ..images.class_folders import images_in
+from ..images.loading import find_damaged
 from ...lab.errors import UsageError
 
 
@@ -69,7 +69,7 @@ def read_coco(annotations: Path) -> CocoCaptions:
     "The images that the file `annotations` gives captions to, in the order of their names."
     told, folder = _captions_by_file(annotations), image_folder(annotations)
     present = {path.name for path in images_in(folder, deep=False)}
-    if not (kept := {name: stored for name in told if (stored := spelt_in(name, present))}):
+    if not (kept := {name: stored for name in told if (stored := match_spelling(name, present))}):
         raise UsageError(f"{folder} has none of the {len(told):,} images of {annotations}")
     return CocoCaptions(
         [folder / stored for stored in kept.values()],
@@ -168,12 +168,12 @@ def read_sugarcrepe(folder: Path) -> SugarCrepe:
     if (images := find_val2017(folder)) is None:
         raise UsageError(f"SugarCrepe needs COCO's images: put coco/val2017/ beside {folder}")
     present = {path.name for path in images_in(images, deep=False)}
-    items = [replace(i, filename=spelt_in(i.filename, present) or i.filename) for i in items]
+    items = [replace(i, filename=match_spelling(i.filename, present) or i.filename) for i in items]
     if not (kept := [item for item in items if item.filename in present]):
         raise UsageError(f"{images} has none of SugarCrepe's images, such as {items[0].filename}")
     lost = [item.filename for item in items if item.filename not in present]
     listed = _listed(images) if lost else None
-    absent = [name for name in lost if listed is None or spelt_in(name, listed)]
+    absent = [name for name in lost if listed is None or match_spelling(name, listed)]
     paths = [images / name for name in sorted(set(absent))]
     return SugarCrepe(kept, images, paths, len(lost) - len(absent))
 
@@ -197,7 +197,7 @@ def check_sugarcrepe(path: Path) -> dict[str, Any]:
             counts["with images"] = sum(item.category == name for item in found.items)
         if found.absent:
             problems.append(f"{len(found.absent):,} images are absent, such as {found.absent[0]}")
-        problems += damaged(sorted({found.images / item.filename for item in found.items}))
+        problems += find_damaged(sorted({found.images / item.filename for item in found.items}))
     return {
         "kind": "sugarcrepe",
         "examples": sum(counts["examples"] for counts in splits.values()),
