@@ -65,6 +65,15 @@ def test_a_missing_folder_suggests_its_neighbour(cogbottle, tmp_path):
     assert "did you mean 'shapes_syget'" in cogbottle("run il-shapes --data shapes-syget")[2]
 
 
+def test_an_interrupt_says_how_to_go_on(cogbottle, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("cogbottle.cli.running.execute", interrupt)
+    status, _, err = cogbottle("run sam-digits")
+    assert status == 130 and "the same command resumes" in err
+
+
 def test_the_status_reaches_the_shell(python):
     result = python("-m", "cogbottle", "run", "nothing")
     assert (result.returncode, len(result.stderr.splitlines())) == (2, 1)
