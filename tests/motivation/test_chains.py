@@ -17,15 +17,15 @@ seeds, sizes = st.integers(0, 10**6), st.integers(1, 27)
 
 
 @given(seeds, sizes, st.booleans())
-def test_a_pupil_keeps_every_word_that_it_was_shown(seed, shown, avoid):
+def test_a_student_keeps_every_word_that_it_was_shown(seed, shown, avoid):
     rng = Random(seed)
-    lesson = dict(rng.sample(list(zip(MEANINGS, random_language(rng), strict=True)), shown))
-    assert lesson.items() <= set(zip(MEANINGS, learn(lesson, rng, avoid), strict=True))
+    examples = dict(rng.sample(list(zip(MEANINGS, random_language(rng), strict=True)), shown))
+    assert examples.items() <= set(zip(MEANINGS, learn(examples, rng, avoid), strict=True))
 
 
-def test_a_pupil_completes_a_compositional_language():
-    lesson = {meaning: meaning[::-1] for meaning in MEANINGS if sum(meaning) % 3 == 0}
-    assert learn(lesson, Random(0)) == [meaning[::-1] for meaning in MEANINGS]
+def test_a_student_completes_a_compositional_language():
+    examples = {meaning: meaning[::-1] for meaning in MEANINGS if sum(meaning) % 3 == 0}
+    assert learn(examples, Random(0)) == [meaning[::-1] for meaning in MEANINGS]
 
 
 @given(seeds, sizes)

@@ -2,31 +2,37 @@ import pytest
 import torch
 from sklearn.datasets import load_digits
 
-from cogbottle.motivation.relearning import TRAIN, WRONG, Student, after_forgetting, rounds
+from cogbottle.motivation.relearning import (
+    NOISY,
+    TRAIN,
+    Classifiers,
+    evaluate_after_reset,
+    forget_and_relearn,
+)
 
 
 def test_the_first_labels_are_wrong_and_the_test_pictures_unseen():
     truth = {tuple(p / 16): d for p, d in zip(*load_digits(return_X_y=True), strict=True)}
-    student = Student(1, seed=0)
-    pictures = [tuple(picture) for picture in student.pictures[0].tolist()]
-    wrong = torch.tensor([truth[picture] for picture in pictures]) != student.labels[0]
-    assert wrong.equal(torch.arange(TRAIN) < WRONG)
-    tuning = Student(1, seed=0, final=False).test_pictures[0].tolist()
-    assert {*pictures, *map(tuple, tuning)}.isdisjoint(map(tuple, student.test_pictures.tolist()))
+    models = Classifiers(1, seed=0)
+    pictures = [tuple(picture) for picture in models.pictures[0].tolist()]
+    wrong = torch.tensor([truth[picture] for picture in pictures]) != models.labels[0]
+    assert wrong.equal(torch.arange(TRAIN) < NOISY)
+    tuning = Classifiers(1, seed=0, validation=True).test_pictures[0].tolist()
+    assert {*pictures, *map(tuple, tuning)}.isdisjoint(map(tuple, models.test_pictures.tolist()))
 
 
 @pytest.mark.trains
 def test_right_labels_come_back_first_and_the_original_is_untouched():
-    student = Student(2, seed=2)
-    student.study(150)
-    before = student.marks()
-    right, wrong, _ = after_forgetting(student, share=0.3, steps=10)
+    models = Classifiers(2, seed=2)
+    models.train(150)
+    before = models.evaluate()
+    right, wrong, _ = evaluate_after_reset(models, share=0.3, steps=10)
     assert (before[1] > 0.9).all() and (right > wrong + 0.2).all()
-    assert student.marks().equal(before)
+    assert models.evaluate().equal(before)
 
 
 @pytest.mark.trains
 def test_forgetting_falls_only_between_rounds():
-    student, calls = Student(1, seed=0), []
-    scores = rounds(student, calls.append, count=2)
-    assert calls == [student.networks] and scores[-1].equal(student.marks()[2])
+    models, calls = Classifiers(1, seed=0), []
+    scores = forget_and_relearn(models, calls.append, rounds=2)
+    assert calls == [models.networks] and scores[-1].equal(models.evaluate()[2])

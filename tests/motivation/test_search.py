@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cogbottle.lab.errors import UsageError
-from cogbottle.motivation.experiments.stimuli import points, random_forms
+from cogbottle.motivation.experiments.stimuli import outline_points, random_forms
 from cogbottle.motivation.search import (
     DISTRACTORS,
     TARGETS,
     attend,
-    look_for,
-    recognition,
+    recognition_rates,
+    run_search,
     search_display,
     search_slope,
 )
@@ -26,7 +26,7 @@ def test_a_display_is_as_asked_and_the_searcher_is_right(kind, size, present, se
     looks = Counter(item[2:] for item in display)
     assert len(display) == size and sum(looks[target] for target in TARGETS[kind]) == present
     assert abs(looks[DISTRACTORS[0]] - looks[DISTRACTORS[1]]) <= 1
-    found, glances = look_for(kind, display, Random(seed))
+    found, glances = run_search(kind, display, Random(seed))
     assert found == present and glances <= size
 
 
@@ -54,12 +54,14 @@ def test_attend_is_torchs_attention():
 @pytest.mark.parametrize("colour", [0, 1])
 def test_a_sharp_query_reads_one_outline_exactly(colour):
     pairs = random_forms(5, 2, generator=torch.Generator().manual_seed(0))
-    torch.testing.assert_close(attend(30 * torch.eye(2)[colour], *points(pairs)), pairs[:, colour])
+    torch.testing.assert_close(
+        attend(30 * torch.eye(2)[colour], *outline_points(pairs)), pairs[:, colour]
+    )
 
 
 def test_the_ignored_outline_falls_to_chance():
-    assert min(recognition(focus=0)) > 0.9
-    assert recognition(focus=8) == pytest.approx((1, 0.5), abs=0.05)
+    assert min(recognition_rates(focus=0)) > 0.9
+    assert recognition_rates(focus=8) == pytest.approx((1, 0.5), abs=0.05)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,14 @@ from hypothesis import strategies as st
 
 from cogbottle.lab.errors import UsageError
 from cogbottle.motivation.experiments.humans import CEPEDA_2008, CEPEDA_2009, Recall
-from cogbottle.motivation.spacing import Memory, best_gap, fit, fit_forgetting, held_out, recall
+from cogbottle.motivation.spacing import (
+    Memory,
+    best_gap,
+    cross_validate,
+    fit,
+    fit_forgetting,
+    recall,
+)
 
 GAPS, DELAYS, PEOPLE = torch.tensor(CEPEDA_2008, dtype=torch.float64).T
 KNOWN = Memory(5.0, 1.08, 0.94, 0.85)
@@ -80,7 +87,7 @@ def test_the_best_human_gap_grows_with_the_delay():
 def test_a_hidden_condition_cannot_reach_its_own_prediction():
     groups = [index % 2 for index in range(len(CEPEDA_2008))]
     spoiled = [CEPEDA_2008[0]._replace(share=0.0), *CEPEDA_2008[1:]]
-    before, after = held_out(CEPEDA_2008, groups), held_out(spoiled, groups)
+    before, after = cross_validate(CEPEDA_2008, groups), cross_validate(spoiled, groups)
     assert torch.equal(before[::2], after[::2]) and not torch.allclose(before[1::2], after[1::2])
 
 

@@ -10,7 +10,7 @@ function add(parent, tag, attributes, text = "") {
 
 function drawDisplay(svg, items) {
   svg.replaceChildren();
-  add(svg, "rect", { width: 100, height: 100, fill: task.ground, stroke: "#bbb", "stroke-width": 0.4 });
+  add(svg, "rect", { width: 100, height: 100, fill: task.background, stroke: "#bbb", "stroke-width": 0.4 });
   for (const [across, down, fill, shape] of items) {
     const x = 100 * across, y = 100 * down, side = 100 * task.side;
     if (shape !== "square") add(svg, "text", { x, y, fill }, shape);

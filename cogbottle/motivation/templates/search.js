@@ -14,7 +14,8 @@ function slopeOf(points) {
 
 function report(answers) {
   const { sizes, lines } = task.reference, right = answers.filter((a) => a.said === a.truth);
-  const rows = lines.map((people) => {
+  const rows = lines.map(([[kind, present], [slope, intercept]]) => {
+    const people = { kind, present, slope, intercept };
     const points = sizes.flatMap((size) => {
       const trials = right.filter((a) => a.block === people.kind && a.truth === people.present && a.size === size);
       return trials.length ? [[size, median(trials.map((a) => a.time))]] : [];

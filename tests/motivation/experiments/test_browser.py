@@ -1,4 +1,4 @@
-"""The in-page tasks, sat in Chromium by a subject who sees only the screen. The clock is faked."""
+"""The in-page tasks, done in Chromium by a subject who sees only the screen, on a fake clock."""
 
 import pytest
 
@@ -48,7 +48,7 @@ class Subject:
 
 
 @pytest.fixture
-def sit(browser):
+def start_task(browser):
     page, trouble = None, []
 
     def open_task(task, device):
@@ -68,8 +68,8 @@ def sit(browser):
     assert trouble == []
 
 
-def test_k_by_keyboard(sit):
-    subject = sit(change_task(repeats=2), DESKTOP)
+def test_k_by_keyboard(start_task):
+    subject = start_task(change_task(repeats=2), DESKTOP)
     subject.page.focus("input")
     for key in ("Tab", "Enter"):
         subject.page.keyboard.press(key)
@@ -84,8 +84,8 @@ def test_k_by_keyboard(sit):
     assert subject.frame.locator("#charts circle").count() == 3
 
 
-def test_slopes_by_touch_on_a_phone(sit):
-    subject = sit(search_task(repeats=1), PHONE)
+def test_slopes_by_touch_on_a_phone(start_task):
+    subject = start_task(search_task(repeats=1), PHONE)
     for kind, slope in {"feature": (10, 2), "conjunction": (60, 30)}.items():
         subject.press("start")
         assert subject.frame.evaluate(FITS)
@@ -95,8 +95,8 @@ def test_slopes_by_touch_on_a_phone(sit):
     assert subject.frame.locator("#charts circle").count() == 16 and subject.frame.evaluate(FITS)
 
 
-def test_early_answers_and_pauses_lose_no_trial_and_guesses_are_called_guesses(sit):
-    subject = sit(change_task(repeats=1), DESKTOP)
+def test_early_answers_and_pauses_lose_no_trial_and_guesses_are_called_guesses(start_task):
+    subject = start_task(change_task(repeats=1), DESKTOP)
     subject.press("start")
     for _ in range(4):
         subject.remember(lambda size, changed: changed)

@@ -49,9 +49,9 @@ def test_the_names_and_order_of_symbols_do_not_matter():
 
 
 def test_error_is_the_share_of_symbols_changed():
-    pupil = MEANINGS.clone()
-    pupil[:3, 0] = 5
-    assert transmission_error(MEANINGS, pupil) == pytest.approx(3 / 18)
+    student = MEANINGS.clone()
+    student[:3, 0] = 5
+    assert transmission_error(MEANINGS, student) == pytest.approx(3 / 18)
 
 
 def test_random_languages_score_like_a_standard_normal():
