@@ -1,27 +1,21 @@
-"""docs/claims.md says what the records, the slides and the lessons say."""
+"""docs/claims.md says what the records and the slides say."""
 
 import copy
+import json
 import re
-import shlex
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tools"))
 
-import claims
 import claims_page
-import lessons
-from claims import NOT_SEEN, QUALIFIED, SEEN, Finding, compare, findings, stored, verdict
+from claims_page import NOT_SEEN, QUALIFIED, SEEN, Finding, compare, entry, rank, stored, verdict
 
-from cogbottle.cli.catalogue import find_recipe
-from cogbottle.cli.commands import parse
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.training.settings import override
 
-CLAIMS = {claim.title: claim for part in claims.parts().values() for claim in part}
+CLAIMS = {claim.title: claim for part in claims_page.PARTS.values() for claim in part}
 NUMBER = r"(?<![\w/.-])\d+(?:[.,]\d+)*(?![^\W_])"  # not the digits in V1 or ResNet-50
 
 
@@ -43,17 +37,16 @@ def test_a_changed_record_changes_the_page_and_the_verdict():
         run["metrics"]["accuracy"] += 0.1 * (run["arm"] == "obf")
 
     cifar, digits = changed("sam-cifar10", favour_obf), changed("sam-digits", favour_obf)
-    page = claims_page.page(lambda name: (cifar if "cifar" in name else digits)(name))
-    row = "(#obf-improves-on-sam) | {} |"
-    assert row.format(NOT_SEEN) in claims_page.PAGE.read_text("utf-8")
-    assert row.format(QUALIFIED) in page
+    claim = CLAIMS["OBF improves SAM, GSAM and ASAM"]
+    assert NOT_SEEN in entry(claim)
+    assert QUALIFIED in entry(claim, lambda name: (cifar if "cifar" in name else digits)(name))
 
 
-def test_forgetting_wins_its_contest_if_it_follows_accuracy():
+def test_forgetting_beats_flatness_if_it_follows_accuracy():
     def follow(run):
         run["metrics"]["forgetting_0.1"] = run["metrics"]["accuracy"]
 
-    assert claims.rank(changed("sam-forgetting-quick", follow), "sam-forgetting-quick").holds
+    assert rank(changed("sam-forgetting-quick", follow), "sam-forgetting-quick").holds
 
 
 @pytest.mark.parametrize(
@@ -73,7 +66,7 @@ def test_a_comparison_pairs_shared_seeds_and_needs_its_whole_interval(leads, ahe
         for seed, x in side
     ]
     asked = (lambda name: {"runs": runs, "config": {}}), "", "x", "r:a", "r:b"
-    assert compare(*asked).holds is ahead and "3 seeds" in compare(*asked).text
+    assert compare(*asked).holds is ahead and "n=3" in compare(*asked).result
     assert compare(*asked, level=True).holds is level
 
 
@@ -83,39 +76,14 @@ def test_a_seed_cannot_be_pooled_twice():
 
 
 def test_the_rule_is_the_one_that_the_page_states():
-    yes, no = Finding("", True, []), Finding("", False, [])
-    claim = claims.Claim("", "", "", [], shown="live", full="clip")
+    yes, no = Finding("", "", True), Finding("", "", False)
+    claim = claims_page.Claim("", [], "", shown="full")
     assert verdict(claim, [yes], [yes]) == SEEN
     assert verdict(claim, [yes], [yes, no]) == QUALIFIED
     assert verdict(claim, [yes, no], [yes]) == NOT_SEEN
-    assert verdict(claim, [], [yes]) == claims.FULL_SCALE
-    assert verdict(replace(claim, full=""), [], [yes]) == claims.NO_RECORD["live"]
-    for claim in CLAIMS.values():
+    assert verdict(claim, [], [yes]) == claims_page.NO_RECORD["full"]
+    for claim in CLAIMS.values():  # A tie is weak evidence, so it never decides alone.
         assert not claim.decided_by or not all(each.get("level") for each in claim.decided_by)
-
-
-def test_each_verdict_is_its_lessons():
-    for title, claim in CLAIMS.items():
-        if claim.decided_by or claim.ranking:
-            said = lessons.plain(lessons.prose(claim.lessons[0]))
-            assert claim.concludes and claim.concludes in said, f"requote {claim.lessons[0]}"
-            seen = verdict(claim, *findings(claim)) != NOT_SEEN
-            assert seen is claim.lesson_sees, title
-
-
-def test_no_figure_of_ours_is_typed():
-    for title, claim in CLAIMS.items():
-        labels = [each["what"] for each in claim.decided_by + claim.also]
-        typed = " ".join([claim.says, claim.ours, claim.concludes, *labels])
-        assert not re.findall(NUMBER, typed), title
-
-
-def test_the_full_scale_commands_are_valid():
-    for command in sum(claims.declared()["full"].values(), []):
-        args = parse(shlex.split(command)[1:])
-        recipe = find_recipe(args.recipe)
-        override(recipe.preset(args.preset), args.overrides)
-        assert set(args.arms or []) <= set(recipe.arms), command
 
 
 @pytest.fixture(scope="module")
@@ -127,45 +95,41 @@ def slides(root):
     found = {}
     for line in path.read_text("utf-8").splitlines():
         if line.startswith("#"):
-            heading = lessons.plain(re.sub(r"^#+|<sup>.*?</sup>", "", line))
+            heading = " ".join(re.sub(r"^#+|<sup>.*?</sup>|\*", "", line).split())
             lines = found.setdefault(heading, [])
         lines.append(line)
     return found
 
 
 def figures(text):
-    return re.findall(NUMBER, re.sub(r"\\pm|\]\(#.*?\)|\[\d\]", " ", text))
-
-
-def in_order(some, among):
-    rest = iter(among)
-    return all(each in rest for each in some)
-
-
-def misquoted(claim, slides):
-    "The published figures and rows of `claim` that its slide does not have."
-    lines = [figures(line) for line in slides[claim.slide]]
-    everything = sum(lines, [])
-    wrong = [figure for figure in figures(claim.published) if figure not in everything]
-    rest = iter(lines)  # A row of `table` is on one line, below the row before it.
-    for row in claims_page.published_rows(claim)[1:]:
-        quoted = figures(" ".join(row))
-        if not any(in_order(quoted, line) for line in ([everything] if claim.clip else rest)):
-            wrong.append(row[0])
-    return wrong
+    return re.findall(NUMBER, re.sub(r"\\pm|\]\(.*?\)|\[\d\]", " ", text))
 
 
 def test_each_published_figure_is_on_its_slide(slides):
-    assert {title: wrong for title, c in CLAIMS.items() if (wrong := misquoted(c, slides))} == {}
+    for title, claim in CLAIMS.items():
+        assert set(figures(claim.published)) <= set(figures(" ".join(slides[claim.slides[0]]))), (
+            title
+        )
 
 
-def test_a_mistyped_or_misplaced_figure_is_noticed(slides):
-    claim = CLAIMS["OBF improves on SAM"]
-    assert misquoted(replace(claim, published="77.94 for ResNet-50"), slides) == ["77.94"]
-    assert misquoted(replace(claim, table=[[], ["turned", "74.49 → 72.77"]]), slides) == ["turned"]
+@pytest.mark.parametrize(
+    "slide, chapter",
+    [
+        ("CLOSURE categories: 100 GT programs", "ch2_il"),
+        ("OBF vs. standard SAM variants", "ch3_sam"),
+        ("Zero-shot and linear probe accuracies", "ch4_sparo"),
+    ],
+)
+def test_each_table_of_the_slides_is_in_its_chapter(root, slides, slide, chapter):
+    rows = " ".join(line for line in slides[slide] if "\t" in line)
+    means = set(re.findall(r"\d+\.\d+", re.sub(r"(\\pm|±)\s*(<b>)?[\d.]+", " ", rows)))
+    notebooks = (root / "nbs" / chapter).rglob("*.ipynb")
+    cells = [cell for path in notebooks for cell in json.loads(path.read_bytes())["cells"]]
+    typed = re.findall(r"\d+\.\d+", " ".join("".join(cell["source"]) for cell in cells))
+    assert means and set(map(float, means)) - set(map(float, typed)) == set()
 
 
 def test_every_slide_has_a_claim_or_is_listed_as_having_none(slides):
-    cited = {heading for claim in CLAIMS.values() for heading in (claim.slide, *claim.also_on)}
-    assert slides.keys() - cited == set(claims.declared()["no_claim"])
+    cited = {heading for claim in CLAIMS.values() for heading in claim.slides}
+    assert slides.keys() - cited == set(claims_page.DECLARED["no_claim"])
     assert cited <= slides.keys()

@@ -1,149 +1,179 @@
-"""Write docs/claims.md from claims.toml and the records in results/."""
+"""Write docs/claims.md: each claim of claims.toml, what the records say of it, and its verdict."""
 
-from collections import Counter
-from collections.abc import Sequence
+import tomllib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple
 
-import lessons
-from claims import (
-    FULL_SCALE,
-    NO_RECORD,
-    NOT_SEEN,
-    QUALIFIED,
-    SEEN,
-    SHUFFLES,
-    Claim,
-    Finding,
-    Records,
-    declared,
-    findings,
-    parts,
-    stored,
-    verdict,
-)
+import torch
 
-from cogbottle.sparo.plots.published import ARMS, PUBLISHED, TRAINING_SETS
+from cogbottle.lab.errors import UsageError
+from cogbottle.lab.records.results import Record, read_record, scores
+from cogbottle.lab.teaching.plots import paired_difference
+from cogbottle.sam.recipes.cifar import THRESHOLDS, correlations
 
-PAGE = lessons.ROOT / "docs/claims.md"
-OPENING = """\
+ROOT = Path(__file__).resolve().parents[1]
+PAGE = ROOT / "docs/claims.md"
+DECLARED = tomllib.loads((ROOT / "tools/claims.toml").read_text("utf-8"))
+SEEN, QUALIFIED, NOT_SEEN = "Seen", "Seen with reservations", "Not seen"
+NO_RECORD = {
+    "full": "Needs full scale",
+    "live": "Measured live",
+    "human": "Human data",
+    "illustration": "Illustrated",
+    "cited": "Cited",
+}
+SHUFFLES = 400
+OPENING = f"""\
 # Claims and evidence
 
-<!-- Written by tools/claims_page.py. Edit tools/claims.toml, and run that. -->
+<!-- Written by tools/claims_page.py from tools/claims.toml. -->
 
-Every empirical claim in the slides of Ankit Vani's thesis defence, beside what this course found.
-Our experiments are toy-sized and ran on a CPU. They can neither confirm nor refute a result at the
-published scale. [The rule](#how-a-verdict-is-reached) for the verdicts follows the list."""
-MEANINGS = {
-    SEEN: "Every comparison holds.",
-    QUALIFIED: "Every deciding comparison holds, but a further one does not.",
-    NOT_SEEN: "A deciding comparison does not hold. With few seeds, that can hide a real effect.",
-    FULL_SCALE: "No record decides it. Its recipe has run on small samples only.",
-    NO_RECORD["live"]: "The lesson measures it as it runs. Run the notebook for the figures.",
-    NO_RECORD["human"]: "The lesson works from other people's published results.",
-    NO_RECORD["illustration"]: "The lesson has a toy built to behave so, which is no evidence.",
-    NO_RECORD["cited"]: "The lesson reports it, and does not test it.",
-}
-RULE = f"""\
-Our figures are **measured**, and computed from the records in `results/`. A comparison is one
-side's mean lead over the other, on the seeds that they share, with its
-[paired 95% interval](../nbs/lab/teaching/plots.ipynb).
-Differences are in percentage points, except for sharpness.
+Every empirical claim in the slides of Ankit Vani's thesis defence, linked to its lesson. Our
+experiments are toy-sized, so they can neither confirm nor refute a result at the published scale.
 
-- A comparison **holds** (✓) if its whole interval lies above zero, and otherwise does not (✗).
-- One marked *expected level* holds if its interval includes zero. That is weak evidence, so it
-  never decides a claim alone.
-- The one rank correlation holds if it beats both flatness and luck, which is the 95th percentile
-  of its value over {SHUFFLES} shuffles of the accuracies.
+Our figures are **measured**. Each is a mean difference over n shared seeds, with its paired 95%
+interval, in percentage points (except sharpness). The two means link to their records, which hold
+the settings and the command. A comparison holds (✓) if its interval is above zero, or includes
+zero where a tie is expected. We chose the deciding ones, in bold, with the results in view, and
+the intervals are not corrected for their number. "Programs" and "answers" are accuracies on
+held-out kinds of question.
 
-We chose which comparisons decide a claim, following its lesson, with the results in view. The
-intervals cover the choice of seed only, and are not corrected for their number.
-
-A recorded command repeats its record at the commit that the record names. Point `--data` at
-[your copy of the data](data.md). To rebuild this page, run `python tools/claims_page.py`."""
+- **Seen:** every comparison holds. **With reservations:** only the deciding ones all hold.
+- **Not seen:** a deciding comparison fails. Few seeds can hide a real effect.
+- **Needs full scale:** [its recipe](full-scale.md) has run on small samples only.
+- Without a record, the lesson **measures it live**, works from published **human data**,
+  **illustrates** it with a toy (which is no evidence), or only **cites** it."""
+Records = Callable[[str], Record]
 
 
-def table(rows: Sequence[Sequence[str]]) -> str:
-    header, *body = (f"| {' | '.join(row)} |" for row in rows)
-    return "\n".join([header, "|" + "---|" * len(rows[0]), *body])
+@dataclass(frozen=True)
+class Claim:
+    "An entry of claims.toml, whose opening comment explains the fields."
+
+    title: str
+    slides: list[str]
+    lesson: str
+    published: str = ""
+    decided_by: list[dict[str, Any]] = field(default_factory=list)
+    also: list[dict[str, Any]] = field(default_factory=list)
+    ranking: str = ""
+    shown: str = ""
+    note: str = ""
 
 
-def published_rows(claim: Claim) -> list[list[str]]:
-    if not claim.clip:
-        return claim.table
-    sets, columns = claim.clip.get("sets", TRAINING_SETS), claim.clip["columns"]
-    by_set = len(sets) > 1
-    return [["trained on" if by_set else "test", *(f"`{arm}`" for arm in ARMS)]] + [
-        [data if by_set else column, *(f"{PUBLISHED[data, arm][column]:.3f}" for arm in ARMS)]
-        for data in sets
-        for column in columns
+class Finding(NamedTuple):
+    what: str
+    result: str
+    holds: bool
+
+
+PARTS = {part["name"]: [Claim(**each) for each in part["claim"]] for part in DECLARED["part"]}
+
+
+@cache
+def stored(name: str) -> Record:
+    return read_record(ROOT / "results" / f"{name}.json")
+
+
+def _side(side: str, metric: str, records: Records) -> tuple[list[str], dict[int, float]]:
+    "The records that `side` names, and its score on each seed."
+    pooled, arm, *own_metric = side.split(":")
+    names = pooled.split("+")
+    by_seed: dict[int, float] = {}
+    for record in map(records, names):
+        seeds = sorted(run["seed"] for run in record["runs"] if run["arm"] == arm)
+        if by_seed.keys() & seeds:
+            raise UsageError(f"{side} holds a seed twice")
+        by_seed.update(zip(seeds, scores(record, arm, (*own_metric, metric)[0]), strict=True))
+    return names, by_seed
+
+
+def _linked(text: str, first: str, *pooled: str) -> str:
+    "`text` as a link to the record `first`, followed by links to any that are pooled with it."
+    others = "".join(f" ([pooled](../results/{name}.json))" for name in pooled)
+    return f"[{text}](../results/{first}.json){others}"
+
+
+def compare(
+    records: Records, what: str, metric: str, ours: str, theirs: str, level: bool = False
+) -> Finding:
+    "How far `ours` is above `theirs`, on the seeds that they share. `level` expects a tie."
+    (our_names, a), (their_names, b) = (_side(side, metric, records) for side in (ours, theirs))
+    seeds = sorted(a.keys() & b.keys())
+    pairs = [[side[seed] for seed in seeds] for side in (a, b)]
+    scale = 1 if metric == "sharpness" else 100
+    mean, low, high = (points * scale / 100 for points in paired_difference(*pairs))
+    our_mean, their_mean = (f"{scale * fmean(side):.1f}" for side in pairs)
+    result = (
+        f"{mean:+.1f} ({low:+.1f}, {high:+.1f}); {_linked(our_mean, *our_names)} against "
+        f"{_linked(their_mean, *their_names)}, n={len(seeds)}"
+    )
+    what = what.format(
+        ours=records(our_names[0])["config"], theirs=records(their_names[0])["config"]
+    )
+    if level:
+        return Finding(f"{what}, tie expected", result, low <= 0 <= high)
+    return Finding(what, result, low > 0)
+
+
+def _orders(rows: torch.Tensor) -> torch.Tensor:
+    "How each row orders each pair of its entries. Two of these multiply to Kendall's tau."
+    signs = (rows[:, :, None] - rows[:, None, :]).sign()
+    return torch.nn.functional.normalize(signs.flatten(1), dim=1)
+
+
+def rank(records: Records, name: str) -> Finding:
+    "Whether forgetting, at its best threshold, orders the runs better than flatness and luck do."
+    record = records(name)
+    runs = [run["metrics"] for run in record["runs"]]
+    accuracy = torch.tensor([run["accuracy"] for run in runs])
+    entries = torch.tensor([[run[threshold] for run in runs] for threshold in THRESHOLDS])
+    draws = torch.Generator().manual_seed(0)  # the lesson's shuffles
+    shuffled = [accuracy[torch.randperm(len(runs), generator=draws)] for _ in range(SHUFFLES)]
+    taus = (_orders(torch.stack([accuracy, *shuffled])) @ _orders(entries).T).amax(1)
+    best, luck = float(taus[0]), float(taus[1:].quantile(0.95))
+    flatness = -correlations(record)["sharpness"]
+    result = (
+        f"{_linked(f'{best:+.2f}', name)} for forgetting at its best threshold, {flatness:+.2f} "
+        f"for flatness, and {luck:+.2f} by chance (the 95th percentile of {SHUFFLES} shuffles)"
+    )
+    what = f"Kendall's τ with accuracy, over {len(runs)} runs"
+    return Finding(what, result, best > max(flatness, luck))
+
+
+def verdict(claim: Claim, deciding: list[Finding], others: list[Finding]) -> str:
+    if not deciding:
+        return NO_RECORD[claim.shown]
+    if not all(finding.holds for finding in deciding):
+        return NOT_SEEN
+    return SEEN if all(finding.holds for finding in others) else QUALIFIED
+
+
+def entry(claim: Claim, records: Records = stored) -> str:
+    deciding = [compare(records, **each) for each in claim.decided_by]
+    if claim.ranking:
+        deciding.append(rank(records, claim.ranking))
+    others = [compare(records, **each) for each in claim.also]
+    sentences = [
+        f"[{claim.title}](../nbs/{claim.lesson}.ipynb).",
+        f"**{verdict(claim, deciding, others)}.**",
+        claim.published and f"Published: {claim.published}",
+        claim.note,
     ]
+    findings = [found._replace(what=f"**{found.what}**") for found in deciding] + others
+    lines = [f"- {'✓' if holds else '✗'} {what}: {result}" for what, result, holds in findings]
+    return "\n\n".join(filter(None, [" ".join(filter(None, sentences)), "\n".join(lines)]))
 
 
-def listed(heading: str, found: list[Finding]) -> list[str]:
-    lines = [f"- {'✓' if finding.holds else '✗'} {finding.text}." for finding in found]
-    return [heading, "\n".join(lines)] if found else []
-
-
-def scale(names: list[str], records: Records) -> str:
-    scales, described = declared()["scale"], dict[str, str]()
-    for name in names:
-        record, family = records(name), name.partition("/")[0]
-        key = family if family in scales else record["recipe"]
-        described.setdefault(key, scales[key].format(**record["config"]))
-    return f"**Scale:** {'; and '.join(described.values())}."
-
-
-def commands(claim: Claim, names: list[str], records: Records) -> str:
-    lines = [f"# results/{name}.json\n{records(name)['provenance']['command']}" for name in names]
-    if claim.full:
-        lines += ["# At full scale, which we have not run", *declared()["full"][claim.full]]
-    block = "\n".join(["```sh", *lines, "```"])
-    return f"<details>\n<summary>Commands</summary>\n\n{block}\n\n</details>"
-
-
-def entry(claim: Claim, deciding: list[Finding], others: list[Finding], records: Records) -> str:
-    names = list(dict.fromkeys(name for found in deciding + others for name in found.records))
-    first, *rest = map(lessons.link, claim.lessons)
-    blocks = [
-        f"### {claim.title}",
-        f"**Claim:** {claim.says}",
-        f"**Verdict: {verdict(claim, deciding, others)}.**",
-        f"**Published:** {claim.published or 'no figure in the text of the slides.'}",
-    ]
-    if rows := published_rows(claim):
-        blocks.append(table(rows))
-    blocks += listed("**Ours, deciding:**", deciding)
-    blocks += listed("**Further:**" if deciding else "**Ours, which does not decide it:**", others)
-    if names:
-        blocks += [f"{scale(names, records)} {claim.ours}".strip()]
-    else:
-        blocks += [f"**Ours:** {claim.ours or 'No result.'}"]
-    quoted = f", which says “{claim.concludes.rstrip('.')}”" if claim.concludes else ""
-    blocks.append(f"**Lesson:** {first}{quoted}")
-    if rest:
-        blocks[-1] += f" (see also {'; '.join(rest)})"
-    if names or claim.full:
-        blocks.append(commands(claim, names, records))
-    return "\n\n".join(blocks)
-
-
-def page(records: Records = stored) -> str:
-    overview, entries = [], []
-    counts: Counter[str] = Counter()
-    for name, claims in parts().items():
-        rows = [[name, "verdict"]]
-        entries.append(f"## {name}")
-        for claim in claims:
-            found = findings(claim, records)
-            reached = verdict(claim, *found)
-            counts[reached] += 1
-            rows.append([f"[{claim.title}](#{lessons.anchor(claim.title)})", reached])
-            entries.append(entry(claim, *found, records))
-        overview.append(table(rows))
-    meanings = [
-        f"- **{v.capitalize()}** ({counts[v]} claims). {why}" for v, why in MEANINGS.items()
-    ]
-    rule = ["## How a verdict is reached", "\n".join(meanings), RULE]
-    return "\n\n".join([OPENING, "## At a glance", *overview, *rule, *entries]) + "\n"
+def page() -> str:
+    blocks = [OPENING]
+    for name, claims in PARTS.items():
+        blocks += [f"## {name}", *map(entry, claims)]
+    return "\n\n".join(blocks) + "\n"
 
 
 if __name__ == "__main__":
