@@ -34,7 +34,7 @@ TINY_DEMO = """
 import dataclasses, sys
 from cogbottle.cli import commands
 from cogbottle.cli import demo as parts
-parts.PARTS = [dataclasses.replace(p, seeds=1, overrides={tiny}[p.recipe]) for p in parts.PARTS]
+parts.PARTS[:] = [dataclasses.replace(p, seeds=1, overrides={tiny}[p.recipe]) for p in parts.PARTS]
 sys.exit(commands.main(["demo"]))
 """
 

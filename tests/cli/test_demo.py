@@ -4,8 +4,7 @@ from dataclasses import replace
 import pytest
 
 from cogbottle.cli.catalogue import find_recipe
-from cogbottle.cli.demo import PARTS, SAM, run_demo
-from cogbottle.cli.report import finding
+from cogbottle.cli.demo import PARTS, describe_ranking, run_demo
 from cogbottle.lab.errors import UsageError
 from cogbottle.lab.records.results import arms_of, read_record, summary_rows
 
@@ -32,9 +31,9 @@ def test_the_demo_trains_every_arm_and_reports_what_it_measured(tiny, tmp_path):
 
 @pytest.mark.trains
 def test_one_failure_stops_the_demo_with_its_cause(tmp_path):
-    endless = replace(SAM, overrides=("steps=100000000",))
+    endless = replace(PARTS[1], overrides=("steps=100000000",))
     with pytest.raises(UsageError, match="^unknown recipe 'nothing'"):
-        run_demo(tmp_path, print, [endless, replace(SAM, recipe="nothing")])
+        run_demo(tmp_path, print, [endless, replace(PARTS[1], recipe="nothing")])
     assert not (tmp_path / "report.html").exists()
 
 
@@ -52,10 +51,10 @@ def test_an_unusable_folder_is_refused_before_training(tmp_path):
         ([0.1], [0.9], "1 seed an arm: b 0.90, a 0.10. One seed cannot"),
     ],
 )
-def test_the_finding_follows_the_numbers(a, b, verdict):
+def test_the_ranking_follows_the_numbers(a, b, verdict):
     runs = [
         {"arm": arm, "seed": seed, "metrics": {"x": x}}
         for arm, values in (("a", a), ("b", b))
         for seed, x in enumerate(values)
     ]
-    assert verdict in finding({"runs": runs}, "x")
+    assert verdict in describe_ranking({"runs": runs}, "x")
