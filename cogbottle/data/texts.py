@@ -26,8 +26,7 @@ from cogbottle.data.tables import (
     NoHeader,
     Table,
     find_column,
-    read_table,
-    tidy_label,
+    normalize_label,
 )
 from ..lab.errors import UsageError
 from ..lab.records.digests import cached_per_command, digest
@@ -66,7 +65,7 @@ def _paths(folder: Path) -> list[Path]:
 
 def _open(path: Path, request: TextOptions) -> Table:
     try:
-        return read_table(path, *request.columns, free_text=request.columns[0])
+        return Table(path, *request.columns, free_text=request.columns[0])
     except NoHeader as error:
         first = next(filter(None, read_lines(path)), "")[:80]
         advice = "name its columns with text_column= and label_column="
@@ -75,7 +74,7 @@ def _open(path: Path, request: TextOptions) -> Table:
 
 def _has_texts(path: Path, request: TextOptions) -> bool:
     with suppress(NoHeader):
-        return bool(read_table(path, request.columns[0]))
+        return bool(Table(path, request.columns[0]))
     return find_column(read_lines(path)[:1], request.columns[0]) is not None
 
 
@@ -148,7 +147,7 @@ def _rows(table: Table, split: str, request: TextOptions) -> Iterator[tuple[str,
             raise UsageError(f"{where}: the split is {cell!r}, not train, validation or test")
         text = normalize("NFC", cells[texts].replace("\r\n", "\n"))
         sign = "-" if cells[labels].startswith("-") else ""
-        label = sign + tidy_label(cells[labels].removeprefix(sign))
+        label = sign + normalize_label(cells[labels].removeprefix(sign))
         yield strictest_split(split, stated), Row(text, label, where)
 
 

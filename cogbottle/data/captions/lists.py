@@ -41,7 +41,6 @@ from cogbottle.data.tables import (
     NoHeader,
     Table,
     find_column,
-    read_table,
 )
 from ...lab.errors import UsageError
 
@@ -198,7 +197,7 @@ def _karpathy_rows(path: Path) -> Iterator[Row]:
 def caption_table(path: Path) -> Table | None:
     "The table in `path`, if its header names an image and a caption."
     with suppress(NoHeader):
-        return read_table(path, IMAGE_COLUMNS, CAPTION_COLUMNS, free_text=CAPTION_COLUMNS)
+        return Table(path, IMAGE_COLUMNS, CAPTION_COLUMNS, free_text=CAPTION_COLUMNS)
     return None
 
 

@@ -22,7 +22,7 @@ from cogbottle.data.files import (
     MAX_NESTING,
     OverLimit,
     PackedList,
-    _entries,
+    list_folder,
     split_of,
     subfolders,
 )
@@ -51,7 +51,7 @@ def images_in(folder: Path, deep: bool = True, level: int = 0) -> Iterator[Path]
     if level > MAX_NESTING:
         top = folder.parents[MAX_NESTING]
         raise OverLimit(f"the folders in {top} are nested deeper than the limit of {MAX_NESTING}")
-    entries, twins = _entries(folder), None
+    entries, twins = list_folder(folder), None
     for entry in entries:
         name = entry.name.lower()
         if entry.is_dir():

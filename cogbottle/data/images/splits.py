@@ -28,7 +28,13 @@ from cogbottle.data.images.class_folders import (
     read_class_folders,
     split_folders,
 )
-from ..tables import FileIndex, LabelTable, read_label_table, read_split_list
+from cogbottle.data.tables import (
+    FileIndex,
+    LabelTable,
+    normalize_label,
+    read_split_list,
+    sort_classes,
+)
 from ...lab.errors import UsageError
 from ...lab.records.digests import cached_per_command, digest, files_digest
 from ...lab.training.recipe import Run
@@ -171,10 +177,12 @@ def _relabel(listing: _Listing, table: LabelTable) -> dict[int, int]:
     training = listing.among("train")
     # A flat folder may hold unlabelled images, but not while rows look in vain for theirs.
     table.require_labels(
-        training if table.strays and not filed else [*filter(filed.__contains__, training)]
+        training if table.unmatched and not filed else [*filter(filed.__contains__, training)]
     )
     if from_table:
-        listing.classes = table.own_classes(image for image in training if image in table.labels)
+        listing.classes = sort_classes(
+            {normalize_label(table.labels[i]) for i in training if i in table.labels}
+        )
     wanted = [
         image
         for image in sorted(table.labels)
@@ -222,7 +230,7 @@ def _listed(folder: Path, s: _Request, recipe: str) -> tuple[_Listing, dict[int,
     if not (flat or lists):
         return listing, {}
     index = FileIndex(folder, listing.paths, list(listing.splits))
-    table = read_label_table(s.labels, s.label_column, index) if s.labels else None
+    table = LabelTable(s.labels, s.label_column, index) if s.labels else None
     lists = [path for path in lists if not (table and path.samefile(table.path))]
     stated = {path: read_split_list(path, index) for path in lists}
     if table and table.splits:

@@ -26,7 +26,7 @@ from cogbottle.data.images.imagenet import (
 )
 from ...data.images.loading import Crop, CroppedImages
 from ...data.images.splits import Subset
-from ...data.tables import FileIndex, read_label_table
+from ...data.tables import FileIndex, LabelTable
 from ...lab.errors import UsageError
 from ...lab.records.digests import cached_per_command, digest
 from ...lab.records.results import Record, arms_of, format_table, scores
@@ -189,7 +189,7 @@ def _relabelled(
     train: ImageNetSet, data: Path, file: str, column: str | None
 ) -> tuple[ImageNetSet, Tensor, list[str]]:
     "`train` with a table's labels, which of its images the table holds out, and notes."
-    table = read_label_table(file, column, FileIndex(data, train.paths, ["train"] * len(train)))
+    table = LabelTable(file, column, FileIndex(data, train.paths, ["train"] * len(train)))
     held = [table.splits.get(image, "train") != "train" for image in range(len(train))]
     table.require_labels(kept := [image for image in range(len(train)) if not held[image]])
     filed = dict(enumerate(train.labels.tolist()))
