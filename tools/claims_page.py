@@ -27,7 +27,7 @@ NO_RECORD = {
     "cited": "Cited",
 }
 SHUFFLES = 400
-OPENING = f"""\
+OPENING = """\
 # Claims and evidence
 
 <!-- Written by tools/claims_page.py from tools/claims.toml. -->
