@@ -6,7 +6,13 @@ from hypothesis import strategies as st
 from cogbottle.lab.training.loop import fit, train
 from cogbottle.lab.training.recipe import Run
 from cogbottle.outlook.patience import out_of_patience
-from cogbottle.outlook.recipes.bottleneck import RECIPE, SYMBOLS, Players, split_meanings, surprise
+from cogbottle.outlook.recipes.bottleneck import (
+    RECIPE,
+    SYMBOLS,
+    Agents,
+    cross_entropy,
+    split_meanings,
+)
 
 BRIEF = {"generations": 3, "interact_steps": 4, "listener_steps": 2, "width": 16, "device": "cpu"}
 
@@ -24,12 +30,12 @@ def test_a_new_low_must_beat_the_old_by_the_gain():
 
 def test_the_listener_hears_symbols_and_the_speaker_still_gets_a_gradient():
     torch.manual_seed(0)
-    players, meanings = Players(8), split_meanings(torch.Generator())["train"]
-    loss = players.play(meanings, torch.zeros(*meanings.shape, SYMBOLS))
-    symbols = torch.eye(SYMBOLS)[players.say(meanings)]
-    torch.testing.assert_close(loss, surprise(players.listener(symbols), meanings))
+    agents, meanings = Agents(8), split_meanings(torch.Generator())["train"]
+    loss = agents.loss(meanings, torch.zeros(*meanings.shape, SYMBOLS))
+    symbols = torch.eye(SYMBOLS)[agents.speak(meanings)]
+    torch.testing.assert_close(loss, cross_entropy(agents.listener(symbols), meanings))
     loss.backward()
-    assert all(weight.grad.any() for weight in players.speaker.parameters())
+    assert all(weight.grad.any() for weight in agents.speaker.parameters())
 
 
 def test_the_baseline_takes_as_many_gradient_steps_as_fixed():
@@ -42,21 +48,21 @@ def test_the_baseline_takes_as_many_gradient_steps_as_fixed():
 
 
 @pytest.mark.parametrize(("gain", "length"), [(0.9, 3), (0.0, 6)])
-def test_the_rule_or_the_cap_ends_each_pupil(gain, length):
+def test_the_rule_or_the_cap_ends_each_student(gain, length):
     settings = RECIPE.preset(**BRIEF, patience=2, gain=gain, most_steps=6)
     history = fit(RECIPE, settings, "adaptive").history
     assert [point["pupil_steps"] for point in history] == [0, length, length]
 
 
-def test_held_out_utterances_do_not_teach_the_pupil():
-    def pupil(spoil):
+def test_held_out_utterances_do_not_teach_the_student():
+    def student(spoil):
         torch.manual_seed(0)
         trainer = RECIPE.trainer(RECIPE.preset(**BRIEF), Run("adaptive"))
         trainer.transmit(0, 0)
-        trainer.heard[spoil] = (trainer.heard[spoil] + 1) % SYMBOLS
+        trainer.utterances[spoil] = (trainer.utterances[spoil] + 1) % SYMBOLS
         trainer.learn_speaker(0, 0)
         return torch.cat([weight.flatten() for weight in trainer.model.speaker.parameters()])
 
     held_out = RECIPE.settings.held_out
-    assert torch.equal(pupil(slice(0)), pupil(slice(held_out)))
-    assert not torch.equal(pupil(slice(0)), pupil(slice(held_out, None)))
+    assert torch.equal(student(slice(0)), student(slice(held_out)))
+    assert not torch.equal(student(slice(0)), student(slice(held_out, None)))

@@ -6,12 +6,12 @@ import torch
 from cogbottle.lab.errors import UsageError
 from cogbottle.lab.training.recipe import Run
 from cogbottle.outlook.disentangling import disentanglement, imitation_loss
-from cogbottle.outlook.recipes.slots import RECIPE, lone_scenes
+from cogbottle.outlook.recipes.slots import RECIPE, single_objects
 from cogbottle.sparo.readout import join_slots
 
 
 def test_the_measure_tells_separate_slots_from_mixed_repeated_and_empty_ones():
-    scenes = lone_scenes(2000, torch.arange(36), torch.Generator().manual_seed(0))
+    scenes = single_objects(2000, torch.arange(36), torch.Generator().manual_seed(0))
     values = torch.stack([scenes.colour, scenes.shape, scenes.size], 1)[:, :, :1].float()
     pure = (values - values.mean(0)) / values.std(0)
     assert disentanglement(pure, scenes) == pytest.approx(1)
@@ -21,9 +21,9 @@ def test_the_measure_tells_separate_slots_from_mixed_repeated_and_empty_ones():
 
 
 def test_imitation_compares_slot_with_slot():
-    pupil, teacher = torch.randn(2, 5, 4, 3, generator=torch.Generator().manual_seed(0))
-    literal = 1 - torch.cosine_similarity(pupil, teacher, dim=-1).mean()
-    torch.testing.assert_close(imitation_loss(join_slots(pupil), join_slots(teacher)), literal)
+    student, teacher = torch.randn(2, 5, 4, 3, generator=torch.Generator().manual_seed(0))
+    literal = 1 - torch.cosine_similarity(student, teacher, dim=-1).mean()
+    torch.testing.assert_close(imitation_loss(join_slots(student), join_slots(teacher)), literal)
 
 
 def test_each_phase_changes_only_its_own_tower():
