@@ -28,7 +28,7 @@ from cogbottle.data.images.imagenet import read_imagenet, wordnet_labels
 from cogbottle.data.images.loading import open_image, pil_to_tensor
 from cogbottle.data.images.splits import choose_splits
 from cogbottle.lab.training.recipe import Run
-from cogbottle.sam.recipes.cifar import CifarSettings, Stored, read_splits
+from cogbottle.sam.recipes.cifar import CifarSettings, read_splits
 
 SIDE, CLASSES, SHARD, BATCH, LANES = 64, 10, 100, 100, 4
 
@@ -62,7 +62,7 @@ def class_folders(folder: Path) -> int:
     run = Run("plain", data=folder / "imagenet")
     splits, _ = read_splits(choose_splits(CifarSettings(limit=0), run, "sam-cifar10"), SIDE)
     return sum(
-        len(Stored(images, labels, SIDE, False).pixels(batch))
+        len(images[batch])
         for images, labels in splits.values()
         for batch in torch.arange(len(labels)).split(BATCH)
     )

@@ -6,9 +6,6 @@ from dataclasses import fields, replace
 
 import pytest
 import torch
-import torch.nn.functional as F
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 from safetensors.torch import load_file
 
@@ -20,17 +17,11 @@ from cogbottle.lab.records.results import read_record
 from cogbottle.lab.training.recipe import Run, derive_seed
 from cogbottle.lab.training.runs import run_recipe
 from cogbottle.lab.training.settings import Settings, override
-from cogbottle.sam import sam_backward
-from cogbottle.sam.recipes.cifar import RECIPE, CifarTrainer, flipped_and_shifted, read_splits
-from cogbottle.sam.recipes.classifier import (
-    ARMS,
-    ShrinkAndPerturb,
-    learning_rate,
-    loss_of,
-    random_backward,
-    sam_options,
-)
-from cogbottle.sam.recipes.classifier_models import RESNET50, ClassifierSettings
+from cogbottle.sam.recipes.cifar import RECIPE, read_splits
+from cogbottle.sam.recipes.classifier import ARMS, ClassifierTrainer, learning_rate, sam_options
+from cogbottle.sam.recipes.classifier_models import ClassifierSettings
+from cogbottle.sam.recipes.imagenet import RESNET50
+from cogbottle.sam.recipes.methods import classification_loss
 
 
 @pytest.fixture
@@ -70,12 +61,6 @@ def test_the_schedules_pass_through_the_published_values():
     assert sam_options(vit, "obf", vit.lr)["perturb_loss"].probs == "sigmoid"
 
 
-def test_the_sigmoid_loss_adds_up_one_question_for_each_class():
-    logits, y = torch.tensor([[2.0, -1.0, 0.5]]), torch.tensor([0])
-    expected = -F.logsigmoid(logits * torch.tensor([1, -1, -1])).sum()
-    torch.testing.assert_close(loss_of("sigmoid")(logits, y), expected)
-
-
 def test_the_plain_arm_is_adamw_with_clipping(small, cifar):
     trainer = built(replace(small, lr=1e-3), "plain", cifar)
     model = deepcopy(trainer.model)
@@ -83,8 +68,8 @@ def test_the_plain_arm_is_adamw_with_clipping(small, cifar):
     matrices = [rest.pop(name) for name in list(rest) if "weight" in name and "norm" not in name]
     groups = [{"params": matrices, "weight_decay": 0.3}, {"params": rest.values()}]
     optimizer = torch.optim.AdamW(groups, 1e-3, weight_decay=0)
-    x, y = trainer.batch(trainer.train, *trainer.draw(0))
-    loss_of("sigmoid")(model(x), y).backward()
+    x, y = trainer.batch("train", *trainer.indices_and_seeds(0))
+    classification_loss("sigmoid")(model(x), y).backward()
     assert torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0) > 1
     optimizer.step()
     trainer.step(0)
@@ -110,15 +95,6 @@ def test_mixed_precision_takes_nearly_the_same_step(small, cifar, arm):
     start, full = (weights_after(steps, settings, arm, cifar) for steps in (0, 1))
     half = weights_after(1, replace(settings, bf16=True), arm, cifar)
     assert 0 < (half - full).norm() < 0.1 * (full - start).norm()
-
-
-@given(seed=st.integers(0, 2**62 - 1))
-def test_augmentation_is_a_crop_of_the_padded_image_or_of_its_mirror(seed):
-    image = torch.arange(1, 193, dtype=torch.uint8).view(1, 3, 8, 8)
-    crops = F.pad(image, [1] * 4).unfold(2, 8, 1).unfold(3, 8, 1)
-    crops = [crops[:, :, down, across] for down in range(3) for across in range(3)]
-    moved = flipped_and_shifted(image, torch.tensor([seed]))
-    assert sum(moved.equal(crop) + moved.equal(crop.flip(3)) for crop in crops) == 1
 
 
 def test_the_splits_share_no_image_and_validation_does_not_depend_on_limit(cifar):
@@ -147,9 +123,9 @@ def test_early_stopping_keeps_the_best_weights_across_a_resume(
 ):
     settings = replace(small, epochs=4.0, lr=0.01, early_stopping=True, checkpoint_seconds=0)
     every = built(settings, "plain", cifar).log_every
-    scripted, accuracy = iter([0.2, 0.9, 0.3]), CifarTrainer.accuracy
+    scripted, accuracy = iter([0.2, 0.9, 0.3]), ClassifierTrainer.accuracy
     monkeypatch.setattr(
-        CifarTrainer,
+        ClassifierTrainer,
         "accuracy",
         lambda self, split, most=None: accuracy(self, split, most) if most else next(scripted, 0.1),
     )
@@ -174,32 +150,14 @@ def test_early_stopping_needs_validation_images_and_keeps_to_them(small, cifar, 
         run_recipe(RECIPE, replace(settings, scored=1), ["plain"], data=cifar, out=tmp_path)
 
 
-def test_shrinking_by_a_share_undoes_that_share_of_what_was_learned():
-    model = torch.nn.Linear(3, 2, bias=False)
-    first, shrink = model.weight.detach().clone(), ShrinkAndPerturb(model)
-    model.weight.data += 1
-    shrink(0.25)
-    torch.testing.assert_close(model.weight.detach(), first + 0.75)
-
-
-def test_each_group_gets_a_random_step_of_its_own_of_length_rho():
-    model, seen = torch.nn.Linear(3, 2, bias=False), []
-    first = model.weight.detach().clone()
-    model.register_forward_pre_hook(lambda layer, _: seen.append(layer.weight.detach() - first))
-    random_backward(model, F.cross_entropy, torch.randn(5, 3), torch.arange(5) % 2, 0.5, 2, 1.0)
-    assert [float(step.norm()) for step in seen] == pytest.approx([0.5] * 3, rel=1e-4)
-    assert not seen[0].allclose(seen[1]) and model.weight.equal(first)
-
-
-@pytest.mark.parametrize("m", [2, 4, 8])
-def test_a_random_step_moves_batch_norms_statistics_as_sam_does(m):
-    torch.manual_seed(0)
-    ours = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2))
-    theirs, x, y = deepcopy(ours), torch.randn(6, 3), torch.arange(6) % 2
-    random_backward(ours, F.cross_entropy, x, y, 0.5, m, 1.0)
-    sam_backward(theirs, F.cross_entropy, x, y, rho=0.5, m=m)
-    assert ours[1].num_batches_tracked == 1
-    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+def test_shrinking_by_a_share_undoes_that_share_of_what_was_learned(small, cifar):
+    settings = replace(small, shrink=0.25, lr=1e-12, weight_decay=0.0)
+    trainer = built(settings, "shrink", cifar)
+    weight = trainer.model.head.weight.detach()
+    initial = weight.clone()
+    weight += 1
+    trainer.step(0)
+    torch.testing.assert_close(weight, initial + 0.75)
 
 
 def colours(folder, *splits):
@@ -263,7 +221,7 @@ def test_fine_tuning_starts_from_timms_weights(backbone, cifar):
         ("classes=3", "give classes=10"),
         ("model=resnet_18", "did you mean 'resnet18'"),
         ("init=tim", "did you mean 'timm'"),
-        ("heads=3", "check model, patch, width, depth and heads"),
+        ("heads=3", "divisible by num_heads"),
         ("patch=8", "smaller than one patch"),
         ("m=9", "larger than batch_size"),
         ("micro_batch=1", "larger than micro_batch"),

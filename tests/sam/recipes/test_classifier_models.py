@@ -26,7 +26,8 @@ from cogbottle.lab.training.loop import fit
 from cogbottle.lab.training.recipe import Run
 from cogbottle.lab.training.runs import run_recipe
 from cogbottle.sam.recipes.cifar import RECIPE
-from cogbottle.sam.recipes.classifier import ARMS, PROBE_PENALTY, linear_probe, loss_of
+from cogbottle.sam.recipes.classifier import ARMS, PROBE_PENALTY, linear_probe
+from cogbottle.sam.recipes.methods import classification_loss
 
 VIT = {"img_size": 16, "patch_size": 8, "embed_dim": 16, "depth": 1, "num_heads": 2}
 BRIEF = {"epochs": 1.0, "batch_size": 4, "m": 2, "sharpness_images": 0, "device": "cpu"}
@@ -147,15 +148,17 @@ def test_preprocess_gives_exactly_what_evaluation_saw(name, size, tmp_path):
     trainer = recipe.trainer(settings, Run("plain", data=tmp_path))
     model = recipe.model(recipe.recorded(settings), "plain")
     model.load_state_dict(trainer.model.state_dict())
-    (seen,), _ = trainer.batch(trainer.splits["test"], torch.tensor([0]))
+    (seen,), _ = trainer.batch("test", torch.tensor([0]))
     assert model.preprocess(Image.open(path)).equal(seen)
 
 
 def test_preprocess_on_cifars_batches(cifar):
     trainer = RECIPE.trainer(RECIPE.settings, Run("plain", data=cifar))
-    images = read_batch(next(cifar.glob("*/test_batch")))[0][trainer.chosen.subsets["test"].indices]
+    images = read_batch(next(cifar.glob("*/test_batch")))[0][
+        trainer.data.splits.subsets["test"].indices
+    ]
     ours = [trainer.model.preprocess(Image.fromarray(x.permute(1, 2, 0).numpy())) for x in images]
-    assert torch.stack(ours).equal(trainer.batch(trainer.splits["test"], torch.arange(8))[0])
+    assert torch.stack(ours).equal(trainer.batch("test", torch.arange(8))[0])
     assert trainer.model.classes == list(CLASSES)
 
 
@@ -196,7 +199,7 @@ def test_the_probe_is_scikit_learns_logistic_regression():
     torch.manual_seed(0)
     labels = torch.arange(60) % 3
     features = 40 + 7 * (torch.randn(60, 5) + labels[:, None])
-    weight, bias = linear_probe(features, labels, 3, loss_of("softmax"))
+    weight, bias = linear_probe(features, labels, 3, classification_loss("softmax"))
     strength = PROBE_PENALTY * float(features.var(0, correction=0).sum())
     theirs = LogisticRegression(C=1 / strength, tol=1e-8, max_iter=5000).fit(features, labels)
     ours = (features @ weight.T + bias).softmax(1)
@@ -240,8 +243,8 @@ def test_the_imagenet_vit_starts_as_the_authors_does(data):
 def test_imagenet_holds_a_test_set_out_of_a_lone_folder_and_notes_its_caps(tmp_path):
     recipe, data = find_recipe("sam-imagenet"), noise(tmp_path, count=10)
     settings = recipe.preset(**BRIEF, model="test_resnet", image_size=16)
-    splits = recipe.trainer(settings, Run("plain", data=data)).splits
-    train, test = (set(splits[name].images.paths) for name in ("train", "test"))
+    splits = recipe.trainer(settings, Run("plain", data=data)).data.sets
+    train, test = (set(splits[name].paths) for name in ("train", "test"))
     assert (len(train), len(test), len(train | test)) == (27, 3, 30)
     notes = recipe.trainer(replace(settings, limit=2), Run("plain", data=data)).notes
     assert "using 2 of the 3 images of V1; limit=0 uses them all" in notes
@@ -254,7 +257,7 @@ def test_imagenet_takes_its_own_indices_and_refuses_positions(data):
     def labels(*given):
         table = [f"{path},{label}" for path, label in zip(paths, given, strict=True)]
         (data / "t.csv").write_text("\n".join(["path,label", *table]))
-        return recipe.trainer(settings, Run("plain", data=data)).train.labels.tolist()
+        return recipe.trainer(settings, Run("plain", data=data)).data.labels["train"].tolist()
 
     assert labels(*(noisy := [5, *[1] * 3, *[22] * 4, *[970] * 4])) == noisy
     with pytest.raises(UsageError, match="as positions among the folders"):

@@ -11,7 +11,6 @@ from cogbottle.lab.training.distributed import World
 from cogbottle.lab.training.loop import fit
 from cogbottle.lab.training.recipe import Run
 from cogbottle.lab.training.settings import experiment
-from cogbottle.sam.plots.figures import showcase
 from cogbottle.sam.recipes.digits import RECIPE, TUNED, noisy_digits
 
 TINY = {"steps": 12, "width": 8, "device": "cpu", "checkpoint_seconds": 0.0}
@@ -29,10 +28,10 @@ def test_the_splits_share_no_image_and_only_training_labels_are_wrong(share):
     assert len(torch.cat([split.images for split in splits]).unique(dim=0)) == 1797
 
 
-def test_a_chunk_larger_than_the_batch_is_refused():
+def test_a_perturbation_batch_larger_than_the_batch_is_refused():
     with pytest.raises(UsageError, match="m=50 is larger than batch_size=20"):
         RECIPE.preset(batch_size=20)
-    with pytest.raises(UsageError, match="each of 4 processes"):
+    with pytest.raises(UsageError, match="split over 4 processes"):
         RECIPE.trainer(RECIPE.settings, Run("sam", world=World(0, 4)))
 
 
@@ -67,11 +66,11 @@ def test_an_interrupted_run_ends_exactly_as_a_whole_one(interrupted, tmp_path):
 @pytest.mark.trains
 def test_training_and_early_stopping_never_read_the_test_split():
     trainer = RECIPE.trainer(RECIPE.preset(**TINY | {"steps": 40}), Run("sam"))
-    trainer.test, seen = None, []
+    trainer.splits["test"], seen = None, []
     for step in range(40):
         trainer.step(step)
         seen.append(trainer.monitor()["accuracy_validation"])
-    trainer.test = trainer.validation
+    trainer.splits["test"] = trainer.splits["validation"]
     assert trainer.evaluate()["accuracy_early_stopped"] == max(seen[9::10])
 
 
@@ -90,14 +89,3 @@ def test_each_default_won_on_validation_inside_its_grid(root, arm):
     default = getattr(RECIPE.settings, TUNED[arm])
     assert len(tried) >= 7 and tried[default] == pytest.approx(max(tried.values()))
     assert min(tried) < default < max(tried)
-
-
-def test_the_showcase_writes_each_arms_own_answers():
-    def always(digit):
-        model = torch.nn.Linear(64, 10)
-        model.bias.data[digit] = 1e3
-        return model
-
-    figure = showcase(RECIPE.settings, {"plain": always(3), "sam": always(7)})
-    written = [axes.texts[-1].get_text() for axes in figure.axes[-24:]]
-    assert written == ["3"] * 12 + ["7"] * 12

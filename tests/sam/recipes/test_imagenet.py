@@ -10,7 +10,7 @@ from cogbottle.lab.errors import UsageError
 from cogbottle.lab.records.results import arms_of, load_record, read_record
 from cogbottle.lab.training.loop import fit
 from cogbottle.lab.training.recipe import Run
-from cogbottle.sam.recipes import classifier
+from cogbottle.sam.recipes import methods
 from cogbottle.sam.recipes.classifier import learning_rate
 from cogbottle.sam.recipes.imagenet import RECIPE, settings_for
 
@@ -54,7 +54,7 @@ def test_each_row_of_the_table_has_the_published_settings(arm):
 def test_each_row_hands_sam_the_published_options(arm, row, imagenet, monkeypatch):
     calls = []
     monkeypatch.setattr(
-        classifier, "sam_backward", lambda *_, **given: calls.append(given) or torch.zeros(())
+        methods, "sam_backward", lambda *_, **given: calls.append(given) or torch.zeros(())
     )
     network = {**SMALL, "model": "test_resnet"} if arm.startswith("resnet-") else VIT
     trainer = RECIPE.trainer(RECIPE.preset(**network, warmup=0), Run(arm, data=imagenet))

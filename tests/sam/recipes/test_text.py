@@ -15,7 +15,7 @@ from cogbottle.lab.errors import UsageError
 from cogbottle.lab.training.loop import train
 from cogbottle.lab.training.recipe import Run
 from cogbottle.sam import OBF
-from cogbottle.sam.recipes.text import pretrained_classifier, with_noise
+from cogbottle.sam.recipes.text import add_label_noise, pretrained_classifier
 
 transformers = pytest.importorskip("transformers")
 CLASSES = ["blue", "green", "red"]
@@ -56,9 +56,9 @@ def test_a_step_takes_the_gradient_of_the_definition(trainer, arm, words):
     for group in built.run.batch(0, 8, len(built.train.texts)).split(2):
         model, x, y = deepcopy(built.model), built.inputs(built.train, group), built.train.labels
         weights = [weight for weight in model.parameters() if weight.requires_grad]
-        uphill = torch.autograd.grad(ascent(model(**x), y[group]), weights)
-        for weight, part in zip(weights, uphill, strict=True):
-            weight.data += rho * part / torch.nn.utils.get_total_norm(uphill)
+        ascent_gradient = torch.autograd.grad(ascent(model(**x), y[group]), weights)
+        for weight, part in zip(weights, ascent_gradient, strict=True):
+            weight.data += rho * part / torch.nn.utils.get_total_norm(ascent_gradient)
         parts = torch.autograd.grad(built.loss_fn(model(**x), y[group]) / 4, weights)
         expected = expected + torch.cat([part.flatten() for part in parts])
     built.step(0)
@@ -80,13 +80,13 @@ def test_only_the_arm_decay_has_the_larger_weight_decay(trainer):
 @given(st.floats(0, 0.99), st.integers(2, 5), st.integers(1, 50))
 def test_noise_changes_just_its_share_of_the_labels(share, classes, count):
     clean = torch.arange(count) % classes
-    noisy = with_noise(clean, share, classes, torch.Generator().manual_seed(count))
+    noisy = add_label_noise(clean, share, classes, torch.Generator().manual_seed(count))
     assert (noisy != clean).sum() == round(share * count) and noisy.max() < classes
 
 
 def test_arms_share_their_noise_and_the_test_labels_have_none(trainer):
     plain, sam, other = trainer("plain"), trainer("sam"), trainer("plain", seed=1)
-    clean = plain.read.splits
+    clean = plain.clean.splits
     changed = {n: int((s.labels != clean[n].labels).sum()) for n, s in plain.splits.items()}
     assert changed == {"train": 8, "validation": 1, "test": 0}
     assert plain.train.labels.equal(sam.train.labels)
@@ -100,7 +100,7 @@ def test_early_stopping_keeps_the_weights_that_were_best_on_validation(trainer):
         seen.append(deepcopy(built.model.state_dict()))
         return {"accuracy_validation": 0.9 if len(seen) == 2 else 0.1}
 
-    built.fit_to = scores
+    built.fit_scores = scores
     train(built, built.run)
     built.evaluate()
     torch.testing.assert_close(built.model.state_dict(), seen[1], rtol=0, atol=0)
