@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 
 from cogbottle.lab.training.loop import fit
-from cogbottle.outlook.forgetting import backward_after, reset, rewind
+from cogbottle.outlook.forgetting import perturbed_backward, reset, rewind
 from cogbottle.outlook.recipes.forgetting import RECIPE
 from cogbottle.sam.recipes.digits import RECIPE as DIGITS
 from cogbottle.sam.recipes.digits import mlp
@@ -20,7 +20,7 @@ def test_the_gradient_is_the_moved_networks_and_the_weights_come_back():
     torch.manual_seed(0)
     model, first, x, y = mlp(8), mlp(8), torch.rand(5, 64), torch.arange(5)
     before = [weight.clone() for weight in model.parameters()]
-    backward_after(rewind(list(model.parameters()), list(first.parameters()), 1.0), model, x, y)
+    perturbed_backward(rewind(list(model.parameters()), list(first.parameters()), 1.0), model, x, y)
     wanted = torch.autograd.grad(F.cross_entropy(first(x), y), list(first.parameters()))
     torch.testing.assert_close([weight.grad for weight in model.parameters()], list(wanted))
     assert all(map(torch.equal, before, model.parameters()))

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ...lab.training.recipe import Recipe, Run, Trainer
 from ...lab.training.settings import Settings, setting
-from ..forgetting import backward_after, reset, rewind
+from ..forgetting import perturbed_backward, reset, rewind
 from ...sam import sam_backward
 from ...sam.recipes import digits
 from ...sam.step import Vector
@@ -66,7 +66,7 @@ class ForgettingTrainer(Trainer):
 
     def backward(self, step: int, x: Tensor, y: Tensor) -> Tensor:
         if self.run.arm in ("rewind", "reset"):
-            return backward_after(self.perturbation(step), self.model, x, y)
+            return perturbed_backward(self.perturbation(step), self.model, x, y)
         if self.run.arm == "sam":
             return sam_backward(self.model, F.cross_entropy, x, y, rho=self.settings.rho, m=M)
         if self.run.arm in ("lasting", "fading"):
