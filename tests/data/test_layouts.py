@@ -120,8 +120,8 @@ def of_imagenet(folder):
 
 def of_pairs(folder):
     parts = [(part.open(), part.size) for part in find_pairs(folder).parts]
-    pairs = [opened.read(index) for opened, size in parts for index in range(size)]
-    return [(image.tobytes(), caption) for image, caption in pairs]
+    pairs = [(opened, index) for opened, size in parts for index in range(size)]
+    return [(opened.image(index).tobytes(), opened.captions(index)) for opened, index in pairs]
 
 
 def of_coco(folder):

@@ -186,5 +186,5 @@ def test_the_real_img2dataset(site, get, tmp_path, monkeypatch):
     assert get("cc12m 'my données' processes_count=1")[0] == 0 and "2 of 3" in get.said
     assert check_data(tmp_path / "my données")["problems"] == []
     shard = find_pairs(tmp_path / "my données").parts[0].open()
-    pairs = sorted((caption, image.size) for image, caption in map(shard.read, range(2)))
+    pairs = sorted((*shard.captions(n), shard.image(n).size) for n in range(2))
     assert pairs == [(caption, (512, 256)) for caption in CAPTIONS[:2]]

@@ -40,11 +40,11 @@ def drawn(order, steps, faults=None):
 
 def batches(folder, steps, workers=0, most=1.0):
     pairs = find_pairs(folder)
-    decoder = PairDataset(
+    dataset = PairDataset(
         PairOrder(pairs, 6, 3, 0), Compose([RandomCrop(8), PILToTensor()]), numbers
     )
-    tally = SkipCounter(len(pairs.parts), 6 * steps.stop, most, Run("sparo"))
-    return list(pair_batches(decoder, steps, workers, tally)), tally
+    counter = SkipCounter(len(pairs.parts), 6 * steps.stop, most, Run("sparo"))
+    return list(pair_batches(dataset, steps, workers, counter)), counter
 
 
 def test_a_shard_reads_as_webdataset_reads_it(tmp_path):
@@ -60,7 +60,7 @@ def test_a_shard_reads_as_webdataset_reads_it(tmp_path):
     ours = OpenShard(path, path.name)
     assert ours.whole and len(ours) == len(theirs) == 3
     for n, (sample, kind) in enumerate(zip(theirs, ("jpg", "png", "webp"), strict=True)):
-        image, caption = ours.read(n)
+        image, (caption,) = ours.image(n), ours.captions(n)
         assert caption == sample["txt"].decode()
         assert image.tobytes() == Image.open(io.BytesIO(sample[kind])).tobytes()
 
@@ -72,7 +72,7 @@ def test_a_caption_may_be_in_the_json_and_a_pair_needs_both_halves(tmp_path):
         writer.write({"__key__": "._a", "png": b"a Mac's notes"})
         writer.write({"__key__": "b", "png": image, "json": {"url": "x"}})
         writer.write({"__key__": "c", "txt": "alone"})
-    assert OpenShard(tmp_path / "0.tar", "").read(0)[1] == "told"
+    assert OpenShard(tmp_path / "0.tar", "").captions(0) == ["told"]
     found = check_data(tmp_path)
     assert (found["kind"], found["examples"]) == ("webdataset", 1)
     assert found["problems"] == ["b in 0.tar has no caption", "c in 0.tar has no image"]
@@ -89,7 +89,7 @@ def test_a_shard_cut_anywhere_is_noticed_and_gives_only_true_pairs(shards, share
     opened = OpenShard(path, path.name)
     assert not opened.whole and len(opened) >= sum(end <= length for end in ends)
     for n in range(len(opened) - 1):  # the last may have lost its image
-        image, caption = opened.read(n)
+        image, (caption,) = opened.image(n), opened.captions(n)
         assert image.getpixel((0, 0))[0] == int(caption) == n
 
 
@@ -134,7 +134,7 @@ def test_shards_are_opened_only_in_their_turn_and_few_are_remembered(shards, mon
     order = PairOrder(Pairs([shard] * 40_000), batch_size=8, lanes=8, seed=0)
     for step in range(70_000, 70_200):
         order.read(step, 5, Faults())
-    assert len(opened) == 50 and len(order.recent) <= 32
+    assert len(opened) == 50 and len(order.cache) <= 32
 
 
 def test_without_statistics_most_shards_are_estimated(shards, monkeypatch):
@@ -152,13 +152,13 @@ def test_without_statistics_most_shards_are_estimated(shards, monkeypatch):
 def test_damage_is_replaced_counted_and_named(shards, stats, capsys):
     folder = shards(sizes=(10, 10, 10), bad=[3], stats=stats)
     (folder / "00002.tar").write_bytes(b"not a tar file")
-    found, tally = batches(folder, range(5))
+    found, counter = batches(folder, range(5))
     for images, captions in found:
         assert len(captions) == 6 and torch.equal(images[:, 0, 0, 0].long(), captions)
     assert set(torch.cat([captions for _, captions in found]).tolist()) == set(range(20)) - {3}
-    assert (int(tally.skipped), tally.damaged.tolist()) == (11, [False, False, True])
+    assert (int(counter.skipped), counter.damaged.tolist()) == (11, [False, False, True])
     assert sorted(capsys.readouterr().err.splitlines()) == [
-        "skipped: the image 000000003 in 00000.tar is damaged",
+        "skipped: the image 000000003 in 00000.tar is damaged or cannot be read",
         "skipped: the shard 00002.tar is damaged after 0 pairs",
     ]
     assert len(check_data(folder)["problems"]) == 2
@@ -198,7 +198,7 @@ def test_other_archives_are_not_taken_for_shards(tmp_path):
 def test_real_coco_gives_each_of_an_images_captions(real_data):
     pairs = find_pairs(real_data("coco"))
     (part,) = pairs.parts
-    assert len(pairs) == 50 and len({part.read(0, choice)[1] for choice in range(5)}) == 5
+    assert len(pairs) == 50 and len(set(part.captions(0))) == 5
     found = check_data(real_data("coco"))
     assert (found["kind"], found["examples"], found["problems"]) == ("coco", 50, [])
     assert check_data(real_data("sugar_crepe"))["kind"] == "sugarcrepe"
@@ -254,6 +254,6 @@ def test_sizes_come_from_the_hubs_info_file(shards, monkeypatch):
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
 def test_a_batch_sent_in_small_pieces_is_the_same(shards, monkeypatch):
     whole, _ = batches(shards(), range(4))
-    monkeypatch.setattr("cogbottle.data.captions.batches.PIECE", 2)
+    monkeypatch.setattr("cogbottle.data.captions.batches.MAX_CHUNK", 2)
     for workers in (0, 2, 4):
         torch.testing.assert_close(batches(shards(), range(4), workers)[0], whole)

@@ -226,8 +226,8 @@ def numbers(images):
 @pytest.mark.parametrize("layout", ["list", "shards"])
 @pytest.mark.parametrize("images, most, held", [(199, 1000, 0), (200, 1000, 20), (250, 5, 5)])
 def test_a_tenth_of_the_images_is_held_out(tmp_path, monkeypatch, layout, images, most, held):
-    monkeypatch.setattr(pair_splits, "MOST_HELD_OUT", most)
-    monkeypatch.setattr(pair_splits, "FEWEST_IMAGES", min(200, 10 * most))
+    monkeypatch.setattr(pair_splits, "MAX_HELD_OUT", most)
+    monkeypatch.setattr(pair_splits, "MIN_IMAGES", min(200, 10 * most))
     pairs = find_pairs(many(tmp_path / "here", images, layout))
     scored, faults = numbers(pairs.held_out()[1]), Faults()
     order = PairOrder(pairs, len(pairs), 1, seed=3)

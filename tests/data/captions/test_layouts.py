@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from cogbottle.cli.checking import check_data
-from cogbottle.data.captions.lists import read_list
+from cogbottle.data.captions.layouts import read_list
 from cogbottle.data.captions.pairs import find_pairs
 from cogbottle.lab.errors import UsageError
 
@@ -35,8 +35,8 @@ def table(rows, separator=",", ending="\r\n"):
 
 def rows_of(folder, text, encoding="utf-8"):
     (folder / "list.csv").write_bytes(text.encode(encoding))
-    (listed,) = read_list(folder / "list.csv")
-    assert listed.read(0)[0].size == (4, 4)
+    (listed,) = read_list(folder / "list.csv", folder)
+    assert listed.image(0).size == (4, 4)
     return [listed.row(i) for i in range(len(listed))]
 
 
@@ -105,7 +105,7 @@ def test_excels_unicode_text_is_found_and_validation_is_left_out(tmp_path):
         text = "image\tcaption\n" + f"{rows}.png\t猫\n" * rows
         (tmp_path / name).write_bytes(text.encode("utf-16"))
     (part,) = find_pairs(tmp_path).parts
-    assert (len(part), part.read(0)[1]) == (3, "猫")
+    assert (len(part), part.captions(0)) == (3, ["猫"])
     assert len(find_pairs(tmp_path, ["my_val.tsv"])) == 2
     found = check_data(tmp_path)
     assert (found["kind"], found["examples"], found["problems"]) == ("caption-list", 5, [])
@@ -126,7 +126,7 @@ def test_with_commas_such_marks_are_an_error(folder):
 @pytest.mark.parametrize("opening", [b"", b"\xef\xbb\xbf"])
 def test_a_stray_byte_does_not_keep_a_list_from_opening(folder, opening):
     (folder / "list.csv").write_bytes(opening + b"image,caption\nimg/a.png,one \x81\nimg/a.png,two")
-    assert read_list(folder / "list.csv")[0].row(1) == ["img/a.png", "two"]
+    assert read_list(folder / "list.csv", folder)[0].row(1) == ["img/a.png", "two"]
 
 
 def test_a_token_file_survives_a_spreadsheet(folder):

@@ -13,7 +13,7 @@ from torchvision.transforms import Compose, PILToTensor, RandomCrop
 
 from cogbottle.cli.commands import main
 from cogbottle.data.captions.batches import (
-    NAMED,
+    MAX_PRINTED,
     Faults,
     PairDataset,
     PairOrder,
@@ -43,10 +43,13 @@ class Numbered:
     def open(self):
         return self
 
-    def read(self, index, choice):
+    def image(self, index):
         if index < self.lost:
             raise UsageError(f"{self.number}/{index}")
-        return self.number, index
+        return self.number
+
+    def captions(self, index):
+        return [index]
 
 
 def order_of(sizes, batch, lanes, seed=0, lost=0):
@@ -61,7 +64,7 @@ def test_an_epoch_repeats_no_pair_and_leaves_out_fewer_than_its_lanes(sizes, bat
     epoch = [
         order.read(along // rows, lane * rows + along % rows, Faults())
         for lane in range(order.lanes)
-        for along in range(order.stretch)
+        for along in range(order.lane_length)
     ]
     assert len(set(epoch)) == len(epoch) > sum(sizes) - order.lanes
     assert all(index < sizes[part] for part, index in epoch)
@@ -96,18 +99,18 @@ def numbers(captions):
     return torch.tensor([int(caption) for caption in captions])
 
 
-def decoder_of(folder, seed=0):
+def dataset_of(folder, seed=0):
     order = PairOrder(find_pairs(folder), 6, 3, seed)
     return PairDataset(order, Compose([RandomCrop(4), PILToTensor()]), numbers)
 
 
 def test_the_shares_of_processes_make_up_the_batch_of_one(shards, monkeypatch):
-    monkeypatch.setattr(SkipCounter, "_of_all_processes", lambda self, own: own)
+    monkeypatch.setattr(World, "anywhere", lambda self, flag: [False])
     folder = shards(bad=[4])
 
     def batches(world):
-        tally = SkipCounter(3, 30, 1.0, Run("sparo", world=world))
-        return list(pair_batches(decoder_of(folder), range(5), 0, tally))
+        counter = SkipCounter(3, 30, 1.0, Run("sparo", world=world))
+        return list(pair_batches(dataset_of(folder), range(5), 0, counter))
 
     for whole, *parts in zip(*map(batches, (World(), World(0, 2), World(1, 2))), strict=True):
         joined = [torch.cat(side) for side in zip(*parts, strict=True)]
@@ -115,26 +118,26 @@ def test_the_shares_of_processes_make_up_the_batch_of_one(shards, monkeypatch):
 
 
 def test_an_image_is_cropped_afresh_in_each_epoch(shards):
-    decoder, views = decoder_of(shards(sizes=[6])), {}
+    dataset, views = dataset_of(shards(sizes=[6])), {}
     for step in range(8):
-        images, captions, _ = decoder[step, list(range(6))]
+        images, captions, _ = dataset[step, list(range(6))]
         views[step] = images[captions == 2].numpy().tobytes()
     assert len(set(views.values())) > 5
 
 
 def test_early_damage_is_judged_against_a_thousand_pairs():
-    tally = SkipCounter(1, planned=10**6, most=0.2, run=Run("sparo"))
-    tally.add([Faults(["a"] * 200)], drawn=200)  # one bad shard may come first
+    counter = SkipCounter(1, planned=10**6, max_share=0.2, run=Run("sparo"))
+    counter.add([Faults(["a"] * 200)], seen=200)  # one bad shard may come first
     with pytest.raises(UsageError, match="201 of the first 400 pairs"):
-        tally.add([Faults(["b"])], drawn=400)
+        counter.add([Faults(["b"])], seen=400)
 
 
 def test_only_the_first_faults_are_printed_and_all_are_counted(capsys):
-    tally = SkipCounter(1, planned=10**6, most=1.0, run=Run("sparo"))
-    tally.add([Faults([f"pair {n // 2}" for n in range(60)])], drawn=100)
+    counter = SkipCounter(1, planned=10**6, max_share=1.0, run=Run("sparo"))
+    counter.add([Faults([f"pair {n // 2}" for n in range(60)])], seen=100)
     lines = capsys.readouterr().err.splitlines()
-    assert len(set(lines)) == len(lines) == NAMED and "only counted" in lines[-1]
-    assert int(tally.skipped) == 60
+    assert len(set(lines)) == len(lines) == MAX_PRINTED and "only counted" in lines[-1]
+    assert int(counter.skipped) == 60
 
 
 def write_coco(folder, split, shades):
@@ -159,9 +162,9 @@ def coco(tmp_path):
 
 
 def test_coco_trains_on_every_caption_of_its_training_images_alone(coco):
-    decoder, met = decoder_of(coco), Counter()
+    dataset, met = dataset_of(coco), Counter()
     for step in range(12):
-        images, captions, _ = decoder[step, list(range(6))]
+        images, captions, _ = dataset[step, list(range(6))]
         assert torch.equal(images[:, 0, 0, 0].long(), captions % 1000)
         assert sorted(captions % 1000) == list(range(6))  # no image is its own negative
         met.update(captions.tolist())
@@ -172,17 +175,17 @@ def test_coco_trains_on_every_caption_of_its_training_images_alone(coco):
 
 def test_cocos_absent_images_are_counted_as_skipped(coco):
     (coco / "train2017/3.png").unlink()
-    _, captions, faults = decoder_of(coco)[0, list(range(6))]
+    _, captions, faults = dataset_of(coco)[0, list(range(6))]
     assert 3 not in captions % 1000
-    assert faults.reasons == ["the image '3.png' in captions_train2017.json is missing or damaged"]
+    assert faults.reasons == ["the image '3.png' in captions_train2017.json is missing"]
 
 
 @pytest.mark.parametrize(
     "kind, examples, victim, problem",
     [
         ("webdataset", 30, "00001.tar", "the shard 00001.tar is damaged after"),
-        ("coco", 9, "val2017/101.png", "'101.png' in captions_val2017.json is missing or damaged"),
-        ("caption-list", 6, "4.png", "'4.png' in train.csv is missing or damaged"),
+        ("coco", 9, "val2017/101.png", "'101.png' in captions_val2017.json is damaged"),
+        ("caption-list", 6, "4.png", "'4.png' in train.csv is damaged"),
     ],
 )
 def test_the_command_passes_sound_pairs_and_names_a_truncated_file(
