@@ -66,7 +66,7 @@ website:
           - nbs/ch4_sparo/l06_experiment.ipynb
           - nbs/ch4_sparo/l07_attention.ipynb
           - nbs/ch4_sparo/l08_selection.ipynb
-          - nbs/ch4_sparo/l09_remedies.ipynb
+          - nbs/ch4_sparo/l09_mitigations.ipynb
           - nbs/ch4_sparo/l10_scale.ipynb
           - nbs/ch4_sparo/l11_benchmarks.ipynb
           - nbs/ch4_sparo/l12_backbone.ipynb

@@ -27,7 +27,7 @@ from cogbottle.il.recipes.vqa import FeatureStem
 from cogbottle.lab.training.distributed import World
 from cogbottle.sam import SAM, sam_backward
 from cogbottle.sparo import SPARO, create_clip
-from cogbottle.sparo.scale import clip_backward
+from cogbottle.sparo.gradient_cache import clip_backward
 
 # In single precision, rounding can tip a ReLU or a maximum, which moves a gradient by much more.
 TOLERANCES = {torch.float64: 1e-5, torch.float32: 1e-2}

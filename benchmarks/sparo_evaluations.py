@@ -25,7 +25,7 @@ from cogbottle.lab.records.results import RECORD_FORMAT, Record, RunRecord, writ
 from cogbottle.lab.training.runs import environment
 from cogbottle.sparo import create_clip
 from cogbottle.sparo.benchmarks.evaluate import evaluate_clip, find_benchmarks
-from cogbottle.sparo.benchmarks.scores import preferences
+from cogbottle.sparo.benchmarks.metrics import preferences
 from cogbottle.sparo.benchmarks.stand_in import (
     class_numbers,
     lay_out,

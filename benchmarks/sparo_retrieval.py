@@ -7,7 +7,7 @@ from timing import relative_times, set_up
 from torch import Tensor
 from torch.nn import functional as F
 
-from cogbottle.sparo.benchmarks.scores import recalls
+from cogbottle.sparo.benchmarks.metrics import recalls
 
 
 def product(images: Tensor, captions: Tensor, block: int = 1024) -> None:

@@ -27,7 +27,7 @@ DEVELOPMENT_TOOLS = {"nbdev", "fastcore", "pytest", "nbval", "jupytext", "hypoth
 NOTEBOOKS = (
     "index",
     "ch1_motivation/experiments/stimuli",
-    "ch4_sparo/plots/explorer",
+    "ch4_sparo/plots/figures",
     "cli/course",
 )
 TINY_DEMO = """

@@ -10,7 +10,7 @@ from cogbottle.sparo.models.encoder import create_encoder
 from cogbottle.sparo.readout import SPARO
 from cogbottle.sparo.models.saving import load, save
 from cogbottle.sparo.selection import select_slots
-from cogbottle.sparo.plots.explorer import explore_slots
+from cogbottle.sparo.plots.figures import explore_slots
 
 __all__ = [
     "SPARO",

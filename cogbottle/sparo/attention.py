@@ -12,10 +12,15 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from ..lab.errors import UsageError
-from .benchmarks.encoding import examined
+from .evaluation import eval_mode
 from .readout import SPARO
 
 # %% ../../nbs/ch4_sparo/l07_attention.ipynb #a6438d54
+def _attention(tower: Any, inputs: Tensor) -> Tensor:
+    weights: Tensor = tower.readout.attention(tower.tokens(inputs), tower.mask(inputs))
+    return weights.float().cpu()
+
+
 def attention_maps(
     model: Any, images: Float[Tensor, "images 3 height width"], captions: Int[Tensor, "captions n"]
 ) -> tuple[Float[Tensor, "images slots rows columns"], Float[Tensor, "captions slots n"]]:
@@ -29,8 +34,8 @@ def attention_maps(
         raise UsageError("only a SPARO model from create_clip has slots whose attention we can see")
     if not images.is_floating_point():
         raise UsageError(f"images must be floats, as model.preprocess gives, not {images.dtype}")
-    with examined(model):
+    with eval_mode(model):
         weight = model.visual.conv1.weight
-        towers = (model.visual, images.to(weight)), (model.text, captions.to(weight.device))
-        seen, read = [t.readout.attention(t.tokens(x), t.mask(x)).float().cpu() for t, x in towers]
-    return seen[..., 1:].unflatten(-1, model.visual.grid_size), read
+        on_patches = _attention(model.visual, images.to(weight))
+        on_words = _attention(model.text, captions.to(weight.device))
+    return on_patches[..., 1:].unflatten(-1, model.visual.grid_size), on_words

@@ -9,7 +9,7 @@ from torchvision.transforms.functional import to_tensor
 
 from cogbottle.lab.errors import UsageError
 from cogbottle.sparo import attention_maps, create_clip, explore_slots
-from cogbottle.sparo.plots.explorer import viewable
+from cogbottle.sparo.plots.figures import viewable
 
 TOWERS = {
     "vision_cfg": {"width": 8, "head_width": 4, "layers": 2, "patch_size": 8, "patch_dropout": 0.5}

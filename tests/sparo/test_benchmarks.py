@@ -20,12 +20,12 @@ from cogbottle.lab.errors import UsageError
 from cogbottle.lab.records.results import read_record, scores
 from cogbottle.sparo import create_clip
 from cogbottle.sparo.benchmarks import evaluate as bench_tasks
-from cogbottle.sparo.benchmarks import scores as bench_probe
-from cogbottle.sparo.benchmarks import scores as bench_scores
+from cogbottle.sparo.benchmarks import metrics as bench_probe
+from cogbottle.sparo.benchmarks import metrics as bench_scores
 from cogbottle.sparo.benchmarks.encoding import CLIP_VOCABULARY
 from cogbottle.sparo.benchmarks.evaluate import METRICS, evaluate_clip, find_benchmarks
 from cogbottle.sparo.benchmarks.folders import benchmark_digests
-from cogbottle.sparo.benchmarks.scores import (
+from cogbottle.sparo.benchmarks.metrics import (
     Rows,
     candidates,
     choose_penalty,

@@ -4,7 +4,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from cogbottle.sparo import evaluation, world
-from cogbottle.sparo.datasets.gallery import gallery
+from cogbottle.sparo.evaluation import held_out_scenes
 
 
 class Constant(nn.Module):
@@ -34,7 +34,7 @@ class Perfect(Constant):
         cells = torch.arange(3).expand(288, 3)
         lone = world.Scenes(*per_object, cells, background, torch.ones_like(pair))
         self.sprites = world.render(lone)[:, :, :8, :8].flatten(1)
-        self.names = world.spell(world.describe(lone))
+        self.names = world.detokenize(world.describe(lone))
 
     def encode_image(self, images, normalize):
         cells = F.unfold(images, 8, stride=8).mT
@@ -43,18 +43,18 @@ class Perfect(Constant):
 
     def encode_text(self, ids, normalize):
         parts = [name.rsplit(" ", 1)[0] for name in self.names[:72]] + list(world.BACKGROUNDS)
-        said = [[part in caption for part in parts] for caption in world.spell(ids)]
+        said = [[part in caption for part in parts] for caption in world.detokenize(ids)]
         return F.normalize(torch.tensor(said).float())
 
 
 def test_a_constant_encoder_scores_nothing():
-    scores = evaluation.examine(Constant(), "test", 100)
+    scores = evaluation.evaluate(Constant(), "test", 100)
     assert scores.pop("linear_probe") < 0.03  # it can still guess the commonest two pairs
     assert set(scores.values()) == {0.0}
 
 
 def test_a_perfect_encoder_scores_everything_except_the_relations_it_ignores():
-    scores = evaluation.examine(Perfect(), "test", 300)
+    scores = evaluation.evaluate(Perfect(), "test", 300)
     assert scores.pop("relations") == 0
     assert set(scores.values()) == {1.0}
 
@@ -62,12 +62,12 @@ def test_a_perfect_encoder_scores_everything_except_the_relations_it_ignores():
 def test_ties_and_nans_are_misses():
     scores = torch.tensor([[2, 1], [1, 1], [torch.nan, 0], [1, torch.nan], [0, 1]])
     right = torch.tensor([True, False]).expand(5, 2)
-    assert evaluation.wins(scores, right).tolist() == [True, False, False, False, False]
+    assert evaluation.all_rank_first(scores, right).tolist() == [True, False, False, False, False]
 
 
 @pytest.mark.parametrize("split", ["validation", "test"])
 def test_no_caption_in_a_gallery_fits_two_pictures(split):
-    scenes = gallery(split, 1536)
+    scenes = held_out_scenes(split, 1536)
     objects = (2 * scenes.pair + scenes.size)[:, :2].sort(dim=1).values
     assert len(torch.cat([objects, scenes.background[:, None]], dim=1).unique(dim=0)) == 1536
     for pairs in (world.pairs_of(split), world.pairs_of("train")):
@@ -76,7 +76,7 @@ def test_no_caption_in_a_gallery_fits_two_pictures(split):
 
 @pytest.mark.parametrize(("factor", "changed"), [("colour", [2, 6]), ("cell", [4])])
 def test_a_hard_negative_changes_only_what_it_should(factor, changed):
-    scenes = gallery("test", 200)
+    scenes = held_out_scenes("test", 200)
     differs = world.describe(scenes) != world.describe(evaluation.swap(scenes, factor))
     assert (differs == torch.isin(torch.arange(10), torch.tensor(changed))).all()
 
@@ -84,11 +84,11 @@ def test_a_hard_negative_changes_only_what_it_should(factor, changed):
 @pytest.mark.parametrize(("split", "pictures"), [("train", 10), ("test", 1), ("test", 1537)])
 def test_impossible_galleries_are_refused(split, pictures):
     with pytest.raises(ValueError, match="a gallery"):
-        gallery(split, pictures)
+        held_out_scenes(split, pictures)
 
 
 def test_either_picture_is_right_for_a_caption_that_two_share():
-    scenes = gallery("test", 20)
+    scenes = held_out_scenes("test", 20)
     twice = world.Scenes(*(torch.cat([part, part]) for part in scenes))
     assert evaluation.retrieval(Perfect(), twice) == 1
     assert evaluation.retrieval(Constant(), twice) == 0

@@ -4,7 +4,7 @@ from torch.testing import assert_close
 
 from cogbottle.lab.errors import UsageError
 from cogbottle.sparo import SPARO
-from cogbottle.sparo.models.pooling import AttentionPool, Average, MixedHeads
+from cogbottle.sparo.models.readouts import AttentionPool, Average, MixedHeads
 
 MASK = torch.arange(5) < torch.tensor([[5], [2], [0]])
 

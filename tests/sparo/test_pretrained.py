@@ -153,4 +153,4 @@ def test_models_of_the_world_of_shapes_take_its_pixels_and_words(root, tmp_path)
     (picture, *_), ids = world.training_batch(2, torch.Generator().manual_seed(0))
     for model in (*models, load(path)):
         assert_close(model.preprocess(to_pil_image(picture)), picture, atol=1 / 255, rtol=0)
-        assert model.tokenizer(world.spell(ids)).equal(ids)
+        assert model.tokenizer(world.detokenize(ids)).equal(ids)

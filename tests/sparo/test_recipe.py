@@ -11,7 +11,7 @@ from cogbottle.lab.records.migration import ADDED_SETTINGS
 from cogbottle.lab.records.results import read_record
 from cogbottle.lab.training.loop import fit
 from cogbottle.sparo import load, world
-from cogbottle.sparo.evaluation import examine
+from cogbottle.sparo.evaluation import evaluate
 from cogbottle.sparo.plots import figures as showcase
 from cogbottle.sparo.recipes import shapes as recipe
 from cogbottle.sparo.recipes.shapes import RECIPE
@@ -117,5 +117,5 @@ def test_the_showcase_draws_the_models_own_attention():
 def test_the_stored_model_is_the_one_in_the_record(root):
     record = read_record(root / "results/sparo-shapes.json")
     (run,) = (run for run in record["runs"] if (run["arm"], run["seed"]) == ("sparo", 200))
-    scores = examine(load(root / "results/sparo-shapes-200.safetensors"), "test", 1000)
+    scores = evaluate(load(root / "results/sparo-shapes-200.safetensors"), "test", 1000)
     assert scores == pytest.approx({name: run["metrics"][name] for name in scores}, abs=0.005)

@@ -10,7 +10,7 @@ from cogbottle.lab.training.distributed import World, join_world
 from cogbottle.lab.training.precision import Precision
 from cogbottle.lab.training.settings import SpeedSettings
 from cogbottle.sparo import create_clip, world
-from cogbottle.sparo.scale import clip_backward
+from cogbottle.sparo.gradient_cache import clip_backward
 
 IMAGES, CAPTIONS = world.training_batch(12, torch.Generator().manual_seed(0))
 IMAGES = IMAGES.double()

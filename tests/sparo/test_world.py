@@ -21,11 +21,11 @@ def test_the_splits_share_out_the_pairs_and_each_has_every_colour_and_shape():
 def test_render_equals_painting_one_object_at_a_time(seed):
     scenes = scenes_of(seed, batch=3)
     for i, picture in enumerate(world.render(scenes)):
-        canvas = (torch.tensor(world.PAPERS[scenes.background[i]]) / 255).repeat(32, 32, 1)
+        canvas = (torch.tensor(world.BACKGROUND_RGB[scenes.background[i]]) / 255).repeat(32, 32, 1)
         for j in range(scenes.number[i]):
             top, left = (8 * at for at in divmod(int(scenes.cell[i, j]), 4))
-            cover = world.stencils()[scenes.size[i, j], scenes.shape[i, j], :, :, None]
-            ink = torch.tensor(world.INKS[scenes.colour[i, j]]) / 255
+            cover = world.shape_masks()[scenes.size[i, j], scenes.shape[i, j], :, :, None]
+            ink = torch.tensor(world.OBJECT_RGB[scenes.colour[i, j]]) / 255
             canvas[top : top + 8, left : left + 8].lerp_(ink, cover)
         torch.testing.assert_close(picture, canvas.permute(2, 0, 1))
 
@@ -33,7 +33,7 @@ def test_render_equals_painting_one_object_at_a_time(seed):
 @given(st.integers(0, 9999))
 def test_captions_are_true_and_survive_the_tokenizer(seed):
     scenes = scenes_of(seed)
-    captions = world.spell(world.describe(scenes))
+    captions = world.detokenize(world.describe(scenes))
     assert torch.equal(world.tokenize(captions), world.describe(scenes))
     for i, caption in enumerate(captions):
         names = [
@@ -49,7 +49,7 @@ def test_captions_are_true_and_survive_the_tokenizer(seed):
 
 def test_training_never_shows_or_names_a_held_out_pair():
     pictures, ids = world.training_batch(1000, torch.Generator().manual_seed(0))
-    text = "\n".join(world.spell(ids))
+    text = "\n".join(world.detokenize(ids))
     training = world.pairs_of("train").tolist()
     assert [i for i, pair in enumerate(world.PAIRS) if pair in text] == training
     lone = scenes_of(0, batch=3000)
@@ -61,7 +61,7 @@ def test_training_never_shows_or_names_a_held_out_pair():
 
 
 def test_every_size_and_shape_looks_different():
-    assert torch.pdist(world.stencils().flatten(0, 1).flatten(1)).min() > 1
+    assert torch.pdist(world.shape_masks().flatten(0, 1).flatten(1)).min() > 1
 
 
 @pytest.mark.parametrize("caption", ["purple circle", "red " * 9, "red <end> ring"])

@@ -14,10 +14,13 @@ import numpy as np
 import torch
 from torch import nn
 
+from ...data.images.backbones import Description
 from ...lab.errors import UsageError
 from ...lab.records.checkpoints import load_checkpoint, save_checkpoint
 from ...lab.records.results import require_format
 from ..clip import create_clip
+from .encoder import Encoder, FrozenBackbone
+from .readouts import ReadoutConfig
 from ..readout import SPARO
 
 SAVED_FORMAT = 2
@@ -29,19 +32,14 @@ def _rebuild_clip(
 ) -> Any:
     from cogbottle.sparo.models.towers import CONFIG_KEYS  # open_clip is slow to import
 
-    if strays := (config.keys() - CONFIG_KEYS) | (sizes.keys() - {*SIZES, "separate_values"}):
-        raise UsageError(f"{min(strays)!r} is no part of an architecture")
-    where: dict[str, Any] = {
-        "device": torch.get_default_device(),
-        "force_preprocess_cfg": preprocess,
-    }
-    return create_clip("ViT-B-32", readout, **sizes, **config, **where)  # config replaces it all
+    if unknown := (config.keys() - CONFIG_KEYS) | (sizes.keys() - {*SIZES, "separate_values"}):
+        raise UsageError(f"{min(unknown)!r} is no part of an architecture")
+    options = sizes | config | {"force_preprocess_cfg": preprocess}  # they replace all of ViT-B-32
+    return create_clip("ViT-B-32", readout, device=torch.get_default_device(), **options)
 
 
-def _rebuild_encoder(**arguments: Any) -> Any:
-    from cogbottle.sparo.models.encoder import rebuild
-
-    return rebuild(**arguments)
+def _rebuild_encoder(backbone: dict[str, Any], readout: str, **sizes: Any) -> Encoder:
+    return Encoder(FrozenBackbone(Description(**backbone)), readout, ReadoutConfig(**sizes))
 
 
 def _rebuild(blueprint: dict[str, Any]) -> Any:
@@ -50,7 +48,7 @@ def _rebuild(blueprint: dict[str, Any]) -> Any:
     with torch.random.fork_rng(devices=[]):
         return makers[blueprint["maker"]](**blueprint["arguments"])
 
-# %% ../../../nbs/ch4_sparo/models/saving.ipynb #8753f18c
+
 def _blueprint(model: Any) -> dict[str, Any]:
     if isinstance(model, SPARO):
         sizes = {name: getattr(model, name) for name in ("width", *SIZES)}
@@ -66,13 +64,11 @@ def _blueprint(model: Any) -> dict[str, Any]:
     return {"maker": maker, "arguments": arguments | preprocess}
 
 
-def _as_tensor(content: bytes) -> torch.Tensor:
-    return torch.from_numpy(np.frombuffer(content, np.uint8).copy())
-
-
-def _misfit(model: nn.Module, weights: dict[str, Any]) -> str | None:
-    "The name of a weight that `model` lacks, needs, or has in another shape."
-    here, there = ({(k, v.shape) for k, v in s.items()} for s in (model.state_dict(), weights))
+def _mismatch(blueprint: dict[str, Any], weights: dict[str, Any]) -> str | None:
+    "The name of a weight that the blueprint's model lacks, needs, or has in another shape."
+    with torch.device("meta"):
+        own = _rebuild(blueprint).state_dict()
+    here, there = ({(k, v.shape) for k, v in each.items()} for each in (own, weights))
     return min((name for name, _ in here ^ there), default=None)
 
 # %% ../../../nbs/ch4_sparo/models/saving.ipynb #ec2339c8
@@ -87,15 +83,16 @@ def save(model: nn.Module, path: str | PathLike[str]) -> None:
     while isinstance(model, wrappers) or hasattr(model, "_orig_mod"):
         model = getattr(model, "_orig_mod" if hasattr(model, "_orig_mod") else "module")
     blueprint, weights = _blueprint(model), model.state_dict()
-    with torch.device("meta"):
-        if name := _misfit(_rebuild(blueprint), weights):
-            raise UsageError(
-                f"the model's layers were changed after it was made ({name}), so load could not "
-                "rebuild it: save its state_dict instead"
-            )
+    if name := _mismatch(blueprint, weights):
+        raise UsageError(
+            f"the model's layers were changed after it was made ({name}), so load could not "
+            "rebuild it: save its state_dict instead"
+        )
     saved = {"format": SAVED_FORMAT, "blueprint": blueprint, "weights": weights}
     if files := getattr(getattr(model, "tokenizer", None), "files", None):
-        saved["tokenizer"] = {name: _as_tensor(content) for name, content in files.items()}
+        saved["tokenizer"] = {
+            name: torch.tensor(np.frombuffer(data, np.uint8)) for name, data in files.items()
+        }
     save_checkpoint(saved, Path(path).expanduser())
 
 # %% ../../../nbs/ch4_sparo/models/saving.ipynb #171a0d6e
@@ -104,10 +101,7 @@ def _upgraded(saved: dict[str, Any]) -> dict[str, Any]:
     blueprint: dict[str, Any] = saved["blueprint"]
     if (saved["format"], blueprint["maker"]) != (1, "clip"):
         return blueprint
-    from cogbottle.sparo.models.towers import (  # open_clip is slow to import
-        SHAPES_PIXELS,
-        SHAPES_WORDS,
-    )
+    from cogbottle.sparo.models.towers import SHAPES_PIXELS, SHAPES_WORDS
 
     arguments = blueprint["arguments"]
     if arguments["readout"] == "gap":
@@ -119,7 +113,7 @@ def _upgraded(saved: dict[str, Any]) -> dict[str, Any]:
         arguments["preprocess"] |= SHAPES_PIXELS
     return blueprint
 
-# %% ../../../nbs/ch4_sparo/models/saving.ipynb #c9d966af
+
 def load(path: str | PathLike[str]) -> Any:
     """The model that `save` wrote: on the CPU, in float32 and in evaluation mode.
 
@@ -134,9 +128,8 @@ def load(path: str | PathLike[str]) -> Any:
     require_format(file, saved, SAVED_FORMAT)
     try:
         blueprint = _upgraded(saved)
-        with torch.device("meta"):
-            if name := _misfit(_rebuild(blueprint), saved["weights"]):
-                raise UsageError(f"{name} does not fit the model")
+        if name := _mismatch(blueprint, saved["weights"]):
+            raise UsageError(f"{name} does not fit the model")
     except Exception as error:  # the libraries that build models each raise their own kinds
         reason = str(error).partition("\n")[0]
         raise UsageError(f"cannot rebuild the model in {file}: {reason}") from error

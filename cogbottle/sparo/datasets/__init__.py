@@ -1,1 +1,0 @@
-"""The held-out scenes of the world of shapes."""
