@@ -18,20 +18,21 @@ from typing import Any
 import open_clip
 import timm
 import torch
+from sparo_classifier import (
+    class_numbers,
+    lay_out,
+    misordered,
+    pretrained_classifier,
+)
 
 from cogbottle.data.captions.coco import Item, read_items, read_sugarcrepe, sugarcrepe_files
 from cogbottle.data.images.loading import open_image
 from cogbottle.lab.records.results import RECORD_FORMAT, Record, RunRecord, write_record
 from cogbottle.lab.training.runs import environment
 from cogbottle.sparo import create_clip
-from cogbottle.sparo.benchmarks.evaluate import evaluate_clip, find_benchmarks
+from cogbottle.sparo.benchmarks.evaluate import evaluate_clip
+from cogbottle.sparo.benchmarks.folders import find_benchmarks
 from cogbottle.sparo.benchmarks.metrics import preferences
-from cogbottle.sparo.benchmarks.stand_in import (
-    class_numbers,
-    lay_out,
-    misordered,
-    pretrained_stand_in,
-)
 
 CLIP = "hf-hub:timm/vit_base_patch32_clip_224.openai"
 RESNET = "resnet50.a1_in1k"
@@ -88,7 +89,7 @@ def runs(samples: Path, laid_out: Path, classes: Path) -> Iterator[RunRecord]:
         yield {"arm": "untrained", "seed": seed, "metrics": scores}
         scores = score(small, laid_out, tokenizer=misordered(small.tokenizer), templates=["{}"])
         yield {"arm": "untrained-misordered", "seed": seed, "metrics": scores}
-    resnet, transform = pretrained_stand_in(RESNET)
+    resnet, transform = pretrained_classifier(RESNET)
     own = {"zero_shot": as_classifier(samples / "imagenet_sample", transform)}
     yield {"arm": "resnet-classifier", "seed": 0, "metrics": own}
     for arm, names in {

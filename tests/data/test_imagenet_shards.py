@@ -10,7 +10,7 @@ from cogbottle.cli.checking import check_data
 from cogbottle.data.images.imagenet import read_imagenet
 from cogbottle.data.images.loading import open_image
 from cogbottle.lab.errors import UsageError
-from cogbottle.sparo.benchmarks.evaluate import find_benchmarks
+from cogbottle.sparo.benchmarks.folders import find_benchmarks
 
 
 def pack(source, folder, change=dict):

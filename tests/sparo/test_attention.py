@@ -9,7 +9,7 @@ from torchvision.transforms.functional import to_tensor
 
 from cogbottle.lab.errors import UsageError
 from cogbottle.sparo import attention_maps, create_clip, explore_slots
-from cogbottle.sparo.plots.figures import viewable
+from cogbottle.sparo.plots.figures import denormalise
 
 TOWERS = {
     "vision_cfg": {"width": 8, "head_width": 4, "layers": 2, "patch_size": 8, "patch_dropout": 0.5}
@@ -66,7 +66,7 @@ def test_the_slider_picks_the_slot_and_the_caption_stays_text(model):
 def test_the_picture_is_shown_in_its_own_colours(model, colour):
     photo = Image.new("RGB", (16, 16), colour)
     for image in (open_clip.image_transform(16, is_train=False)(photo), to_tensor(photo)):
-        assert_close(viewable(model, image), to_tensor(photo))
+        assert_close(denormalise(model, image), to_tensor(photo))
 
 
 @pytest.mark.parametrize(
@@ -74,6 +74,8 @@ def test_the_picture_is_shown_in_its_own_colours(model, colour):
     [
         ((IMAGES[0], "a dog"), "apply the transform and the tokenizer"),
         ((IMAGES, CAPTIONS), "one image"),
+        ((IMAGES[0].byte(), CAPTIONS[0]), "must be floats"),
+        ((IMAGES[0], CAPTIONS[0], "a dog"), "words must be a list"),
         ((IMAGES[0], CAPTIONS[1], ["!"]), "names 1 tokens, and the caption has 3"),
     ],
 )

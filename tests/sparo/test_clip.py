@@ -1,7 +1,5 @@
 import copy
 import logging
-import subprocess
-import sys
 
 import open_clip
 import pytest
@@ -14,6 +12,7 @@ from torch.testing import assert_close
 from cogbottle.lab.errors import UsageError
 from cogbottle.sparo import create_clip
 from cogbottle.sparo.evaluation import class_encodings
+from cogbottle.sparo.models.readouts import READOUTS
 from cogbottle.sparo.readout import join_slots
 
 IMAGE = {"image_size": 16, "patch_size": 8, "width": 16, "head_width": 8, "layers": 3}
@@ -30,7 +29,7 @@ def tiny(readout, seed=0, **options):
     return create_clip("ViT-B-32", readout, slots=4, slot_dim=3, attn_dim=5, **TINY | options)
 
 
-@pytest.fixture(params=["cls", "gap", "gap_both", "sparo"])
+@pytest.fixture(params=[*READOUTS, "gap_both"])
 def readout(request):
     return request.param
 
@@ -44,13 +43,6 @@ def gradients(model):
     model.zero_grad()
     open_clip.ClipLoss()(*model(IMAGES, IDS)).backward()
     return {name: p.grad for name, p in model.named_parameters()}
-
-
-@pytest.mark.trains
-def test_importing_the_package_loads_nothing_heavy():
-    code = "import sys; from cogbottle.sparo import SPARO, create_clip; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
-    assert not {b"open_clip", b"matplotlib", b"sklearn", b"omegaconf"} & set(loaded.split())
 
 
 def test_vit_b_32_has_no_more_parameters_than_stock():

@@ -66,7 +66,7 @@ def test_ties_and_nans_are_misses():
 
 
 @pytest.mark.parametrize("split", ["validation", "test"])
-def test_no_caption_in_a_gallery_fits_two_pictures(split):
+def test_no_caption_of_the_held_out_scenes_fits_two_pictures(split):
     scenes = held_out_scenes(split, 1536)
     objects = (2 * scenes.pair + scenes.size)[:, :2].sort(dim=1).values
     assert len(torch.cat([objects, scenes.background[:, None]], dim=1).unique(dim=0)) == 1536
@@ -82,8 +82,8 @@ def test_a_hard_negative_changes_only_what_it_should(factor, changed):
 
 
 @pytest.mark.parametrize(("split", "pictures"), [("train", 10), ("test", 1), ("test", 1537)])
-def test_impossible_galleries_are_refused(split, pictures):
-    with pytest.raises(ValueError, match="a gallery"):
+def test_impossible_held_out_scenes_are_refused(split, pictures):
+    with pytest.raises(ValueError, match="held-out scenes"):
         held_out_scenes(split, pictures)
 
 

@@ -34,7 +34,8 @@ def _rebuild_clip(
 
     if unknown := (config.keys() - CONFIG_KEYS) | (sizes.keys() - {*SIZES, "separate_values"}):
         raise UsageError(f"{min(unknown)!r} is no part of an architecture")
-    options = sizes | config | {"force_preprocess_cfg": preprocess}  # they replace all of ViT-B-32
+    # The configuration replaces every part of the named model.
+    options: dict[str, Any] = sizes | config | {"force_preprocess_cfg": preprocess}
     return create_clip("ViT-B-32", readout, device=torch.get_default_device(), **options)
 
 

@@ -1,12 +1,27 @@
+"""Every row of `READOUTS` is also tried by the tests of CLIP, encoders, saving and the recipes."""
+
 import pytest
 import torch
 from torch.testing import assert_close
 
 from cogbottle.lab.errors import UsageError
 from cogbottle.sparo import SPARO
-from cogbottle.sparo.models.readouts import AttentionPool, Average, MixedHeads
+from cogbottle.sparo.models.readouts import (
+    READOUTS,
+    AttentionPool,
+    Average,
+    MixedHeads,
+    ReadoutConfig,
+)
 
 MASK = torch.arange(5) < torch.tensor([[5], [2], [0]])
+CONFIG = ReadoutConfig(slots=2, slot_dim=3, attn_dim=4, heads=2)
+MODULES = {name: row.wrap(row.build(8, CONFIG)) for name, row in READOUTS.items() if row.build}
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_a_read_out_gives_as_many_numbers_as_its_configuration_says(name):
+    assert MODULES[name](torch.randn(3, 5, 8), None).shape in [(3, 6), (3, 2, 3)]
 
 
 def test_the_attention_pool_is_pytorchs_multi_head_attention():
@@ -25,9 +40,7 @@ def test_the_attention_pool_is_pytorchs_multi_head_attention():
     assert_close(pool(tokens, MASK[:2]), expected[:, 0])
 
 
-@pytest.mark.parametrize(
-    "pool", [Average(None), AttentionPool(8, 2, 3), MixedHeads(SPARO(8, 2, 3, 4))], ids=type
-)
+@pytest.mark.parametrize("pool", [Average(None), *MODULES.values()], ids=type)
 def test_what_is_masked_has_no_effect_and_gives_no_nan(pool):
     tokens = torch.randn(3, 5, 8).masked_fill(~MASK[..., None], torch.nan).requires_grad_()
     pooled = pool(tokens, MASK)

@@ -15,8 +15,8 @@ from cogbottle.lab.records.results import scores
 from cogbottle.lab.training.loop import fit
 from cogbottle.lab.training.recipe import Run
 from cogbottle.lab.training.runs import run_recipe
-from cogbottle.sparo.models.encoder import Tokens
-from cogbottle.sparo.recipes.frozen import RECIPE, where_slots_look
+from cogbottle.sparo.models.encoder import FrozenBackbone
+from cogbottle.sparo.recipes.frozen import RECIPE, attention_summary
 
 COLOURS = ("blue", "green", "red")
 
@@ -41,8 +41,10 @@ def settings(backbone, tmp_path):
 def test_each_image_meets_the_backbone_once_over_all_arms_seeds_and_commands(
     settings, photos, monkeypatch
 ):
-    seen, forward = [], Tokens.forward
-    monkeypatch.setattr(Tokens, "forward", lambda self, x: seen.append(len(x)) or forward(self, x))
+    seen, forward = [], FrozenBackbone.forward
+    monkeypatch.setattr(
+        FrozenBackbone, "forward", lambda self, x: seen.append(len(x)) or forward(self, x)
+    )
     run_recipe(RECIPE, settings, seeds=range(2), data=photos)
     fit(RECIPE, replace(settings, lr_sparo=0.5), "sparo", data=photos)
     assert sum(seen) == 30
@@ -86,9 +88,9 @@ def test_the_control_has_no_fewer_parameters_than_sparo_and_hardly_more():
 def test_the_summary_of_attention_tells_slots_that_agree_from_slots_that_differ():
     apart = torch.tensor([[[0.5, 0.5, 0, 0], [0, 0, 0.5, 0.5]]])
     expected = {"weight_on_prefix": 0.25, "tokens_per_slot": 2, "tokens_in_all": 4}
-    assert where_slots_look(apart, prefix=1) == pytest.approx(expected)
+    assert attention_summary(apart, prefix=1) == pytest.approx(expected)
     expected = {"weight_on_prefix": 0, "tokens_per_slot": 2, "tokens_in_all": 2}
-    assert where_slots_look(apart[:, [0, 0]], prefix=0) == pytest.approx(expected)
+    assert attention_summary(apart[:, [0, 0]], prefix=0) == pytest.approx(expected)
 
 
 def test_a_damaged_image_is_left_out_and_too_many_stop_the_run(settings, photos):

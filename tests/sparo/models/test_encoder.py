@@ -14,8 +14,10 @@ from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
 from cogbottle.lab.errors import UsageError
+from cogbottle.lab.records.checkpoints import load_checkpoint, save_checkpoint
 from cogbottle.sparo import load, save
-from cogbottle.sparo.models.encoder import create_encoder, rebuild
+from cogbottle.sparo.models.encoder import create_encoder
+from cogbottle.sparo.models.readouts import READOUTS
 
 SIZES = {"slots": 3, "slot_dim": 4, "attn_dim": 5, "heads": 2, "image_size": 64}
 IMAGES = torch.randn(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
@@ -152,7 +154,7 @@ def test_a_photograph_taken_sideways_is_turned_upright(tmp_path):
     assert_close(pickle.loads(pickle.dumps(preprocess))(upright), preprocess(upright))  # workers
 
 
-@pytest.mark.parametrize("readout", ["cls", "gap", "attn", "sparo"])
+@pytest.mark.parametrize("readout", READOUTS)
 def test_a_saved_encoder_opens_after_its_backbones_folder_has_gone(tmp_path, readout):
     name, _ = folder_of(tmp_path / "vit", "test_vit", depth=1, reg_tokens=1)
     encoder = small(name, readout, pretrained=True)
@@ -174,13 +176,16 @@ def test_a_saved_encoder_opens_after_its_backbones_folder_has_gone(tmp_path, rea
         (lambda name: {"options": {"checkpoint_path": "weights"}}, "not allowed"),
         (lambda name: {"options": {"act_layer": {"file": name}}}, "not allowed"),
         (lambda name: {"options": {"act_layer": "none_such"}}, "cannot build"),
-        (lambda name: {"colour": "red"}, "not the blueprint"),
+        (lambda name: {"colour": "red"}, "cannot rebuild .*colour"),
     ],
 )
-def test_a_blueprint_cannot_name_a_file_or_ask_for_weights(backbone, change, message):
-    arguments = small("test_resnet").blueprint["arguments"]
+def test_a_blueprint_cannot_name_a_file_or_ask_for_weights(backbone, change, message, tmp_path):
+    save(small("test_resnet"), path := tmp_path / "encoder.safetensors")
+    saved = load_checkpoint(path)
+    saved["blueprint"]["arguments"]["backbone"] |= change(backbone)
+    save_checkpoint(saved, path)
     with pytest.raises(UsageError, match=message):
-        rebuild(**arguments | {"backbone": arguments["backbone"] | change(backbone)})
+        load(path)
 
 
 @pytest.mark.parametrize(

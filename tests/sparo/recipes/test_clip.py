@@ -18,7 +18,7 @@ from cogbottle.lab.training.recipe import Run
 from cogbottle.lab.training.runs import run_recipe
 from cogbottle.lab.training.settings import Settings, override
 from cogbottle.sparo.models.saving import load, save
-from cogbottle.sparo.recipes.clip import RECIPE, WebTokenizer, warm_cosine
+from cogbottle.sparo.recipes.clip import RECIPE, BoundedTokenizer, warmup_cosine
 
 
 @pytest.fixture
@@ -39,9 +39,9 @@ def test_the_presets_build_the_published_models():
 
 
 def test_the_schedule_rises_then_falls():
-    shares = [warm_cosine(step, 4, 12) for step in range(12)]
+    shares = [warmup_cosine(step, 4, 12) for step in range(12)]
     assert shares[:5] == [0.25, 0.5, 0.75, 1, 1] and shares[8] == pytest.approx(0.5)
-    assert warm_cosine(0, 0, 1) == 1 and warm_cosine(3, 8, 4) == 0.5
+    assert warmup_cosine(0, 0, 1) == 1 and warmup_cosine(3, 8, 4) == 0.5
 
 
 def test_the_limits_on_the_tokenizer_change_no_token():
@@ -54,7 +54,7 @@ def test_the_limits_on_the_tokenizer_change_no_token():
         "\ud83d!",
         "<b>&amp;",
     ]
-    ours = WebTokenizer("ViT-B-16", 77)
+    ours = BoundedTokenizer("ViT-B-16", 77)
     ours.tokenizer.cache.update(dict.fromkeys(map(str, range(10, 200_100)), ""))
     assert torch.equal(ours(captions), open_clip.tokenize(captions))
     assert len(ours.tokenizer.cache) < 100
@@ -76,9 +76,9 @@ def test_mistakes_are_found_before_training(settings, shards, change, cause):
 
 
 def test_workers_can_be_spawned_as_on_windows_and_macos(settings, shards):
-    decoder, _ = RECIPE.trainer(settings, Run("sparo", data=shards())).decoder()
-    copy = pickle.loads(pickle.dumps(decoder))
-    torch.testing.assert_close(copy[3, [1, 6]][:2], decoder[3, [1, 6]][:2])
+    dataset, _ = RECIPE.trainer(settings, Run("sparo", data=shards())).dataset()
+    copy = pickle.loads(pickle.dumps(dataset))
+    torch.testing.assert_close(copy[3, [1, 6]][:2], dataset[3, [1, 6]][:2])
 
 
 @pytest.mark.trains
@@ -202,7 +202,7 @@ def test_the_images_that_are_held_out_are_known_by_their_content_too(settings, t
 def test_images_kept_in_memory_are_those_that_would_be_decoded(settings, tmp_path):
     settings, data = replace(settings, cached_side=6), paint(tmp_path, {"train": 4})
     (keeping, _), (not_keeping, _) = (
-        RECIPE.trainer(settings, Run("cls", data=data)).decoder() for _ in range(2)
+        RECIPE.trainer(settings, Run("cls", data=data)).dataset() for _ in range(2)
     )
     not_keeping.order.room = 0
     for step in range(3):
@@ -213,10 +213,10 @@ def test_images_kept_in_memory_are_those_that_would_be_decoded(settings, tmp_pat
 
 def test_workers_send_bytes_that_become_open_clips_own_batch(settings, shards):
     trainer = RECIPE.trainer(settings, Run("cls", data=shards()))
-    decoder, _ = trainer.decoder()
-    assert decoder[0, [0]][0].dtype == torch.uint8
+    dataset, _ = trainer.dataset()
+    assert dataset[0, [0]][0].dtype == torch.uint8
     described = open_clip.transform.PreprocessCfg(**trainer.model.visual.preprocess_cfg)
-    literal = replace(decoder, transform=open_clip.transform.image_transform_v2(described, True))
+    literal = replace(dataset, transform=open_clip.transform.image_transform_v2(described, True))
     torch.testing.assert_close(trainer.batch(2), literal[2, range(8)][:2], rtol=0, atol=0)
 
 

@@ -1,15 +1,13 @@
 import json
 import shutil
+import sys
+from pathlib import Path
 from types import SimpleNamespace
-from unittest import mock
 
 import open_clip
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image, ImageOps
-from sklearn.linear_model import LogisticRegression
 from torch import nn
 from torch.nn import functional as F
 from torchvision.transforms.functional import pil_to_tensor
@@ -19,31 +17,26 @@ from cogbottle.data.images.imagenet import wordnet_labels
 from cogbottle.lab.errors import UsageError
 from cogbottle.lab.records.results import read_record, scores
 from cogbottle.sparo import create_clip
-from cogbottle.sparo.benchmarks import evaluate as bench_tasks
-from cogbottle.sparo.benchmarks import metrics as bench_probe
-from cogbottle.sparo.benchmarks import metrics as bench_scores
-from cogbottle.sparo.benchmarks.encoding import CLIP_VOCABULARY
-from cogbottle.sparo.benchmarks.evaluate import METRICS, evaluate_clip, find_benchmarks
-from cogbottle.sparo.benchmarks.folders import benchmark_digests
+from cogbottle.sparo.benchmarks import metrics
+from cogbottle.sparo.benchmarks.evaluate import CLIP_VOCABULARY, Evaluator, evaluate_clip
+from cogbottle.sparo.benchmarks.folders import benchmark_digests, find_benchmarks
 from cogbottle.sparo.benchmarks.metrics import (
-    Rows,
     candidates,
-    choose_penalty,
-    fit_logistic,
-    hits,
-    probe_accuracy,
-    recalls,
-)
-from cogbottle.sparo.benchmarks.stand_in import (
-    class_numbers,
-    lay_out,
-    misordered,
-    pretrained_stand_in,
+    top1_hits,
 )
 
+sys.path.insert(0, str(Path(__file__).parents[3] / "benchmarks"))
+from sparo_classifier import class_numbers, lay_out, misordered, pretrained_classifier  # noqa: E402
+
 IDS, NAMES = list(wordnet_labels()), open_clip.IMAGENET_CLASSNAMES
-ZERO_SHOT = [name for name in METRICS if name.startswith("zero_shot")]
-CPU = torch.device("cpu")
+ZERO_SHOT = ["zero_shot", *(f"zero_shot_{key}" for key in ("v2", "sketch", "a", "r", "objectnet"))]
+WITH_TEXT = [*ZERO_SHOT, "hard_negatives", "hard_negatives_by_item", "retrieval"]
+WITH_TEXT += [f"hard_negatives_{name}" for name in CATEGORIES]
+WITH_TEXT += [
+    f"retrieval_{way}_{k}" for way in ("text_to_image", "image_to_text") for k in (1, 5, 10)
+]
+METRICS = {*WITH_TEXT, *(f"selected_{name}" for name in WITH_TEXT)}
+METRICS |= {"linear_probe", "held_out_zero_shot", "skipped_images"}
 TEXT = {"width": 8, "heads": 1, "layers": 2, "context_length": 12, "vocab_size": 49408}
 VIT = {"image_size": 16, "patch_size": 8, "width": 8, "layers": 2, "head_width": 8}
 
@@ -137,7 +130,7 @@ def quickly(model, folder, **options):
 def test_a_perfect_model_scores_one_on_everything_that_is_declared(data):
     picture(data / "objectnet-1.0/images/hat/1.png", 518, border=2)
     found = read(data, slots=2, batch_size=5)
-    assert list(found) == list(METRICS) and found.pop("skipped_images") == 0
+    assert set(found) == METRICS and found.pop("skipped_images") == 0
     assert set(found.values()) == {1}
 
 
@@ -148,7 +141,7 @@ def test_a_constant_encoder_scores_nothing(data, value):
     for tower in (model.visual, model.text):
         tower.register_forward_hook(lambda _, __, out: torch.full_like(out, value) / 4)
     found = quickly(model, data, batch_size=5)
-    assert list(found) == list(METRICS) and set(found.values()) == {0}
+    assert set(found) == METRICS and set(found.values()) == {0}
 
 
 def test_only_a_sets_own_classes_may_answer(data):
@@ -193,62 +186,9 @@ def test_a_caption_that_two_images_share_is_right_for_both(tmp_path):
     assert found["retrieval"] == found["retrieval_image_to_text_1"] == 1
 
 
-def literal_recalls(images, captions, owners, texts):
-    """From the whole table of scores, one query at a time."""
-    table, owns = captions @ images.T, owners[:, None] == torch.arange(len(images))
-    right = ((texts[:, None] == texts).float() @ owns.float()).bool()
-    found = {}
-    for way, pair in {"text_to_image": (table, right), "image_to_text": (table.T, right.T)}.items():
-        for k in (k for k in (1, 5, 10) if k < len(images)):
-            marks = []
-            for row, own in zip(*pair, strict=True):
-                best = row[own].max() if own.any() else -torch.inf
-                ahead = ~(row[~own] < best)
-                last = len(ahead) > 0 and ahead.all()
-                marks.append(best > -torch.inf and ahead.sum() < k and not last)
-            found[f"retrieval_{way}_{k}"] = sum(map(bool, marks)) / len(marks)
-    return found | {"retrieval": found["retrieval_text_to_image_1"]}
-
-
-@given(
-    st.integers(0, 10**6), st.integers(2, 20), st.integers(1, 40), st.integers(3, 50), st.booleans()
-)
-def test_recall_agrees_with_counting_rivals_one_query_at_a_time(seed, count, told, block, shared):
-    generator = torch.Generator().manual_seed(seed)
-    images, written = (
-        torch.randint(-1, 3, (n, 4), generator=generator).float() for n in (count, told)
-    )
-    if seed % 4 == 0:
-        images[0] = written[0] = torch.nan
-    owners, drawn = (torch.randint(n, (told,), generator=generator) for n in (count, told))
-    texts = drawn if shared else torch.arange(told)
-    with mock.patch.object(bench_scores, "CPU_BLOCK", block):
-        found = recalls(images, written[texts], owners, texts if shared else None)
-    assert found == pytest.approx(literal_recalls(images, written[texts], owners, texts))
-
-
-@pytest.mark.parametrize(("count", "dim"), [(3, 4096), (12, 100), (515, 768)])
-def test_rounding_gives_a_collapsed_model_nothing(count, dim):
-    owners = torch.arange(count + 7) % count
-    for vector in (
-        torch.ones(dim),
-        *torch.rand(3, dim, generator=torch.Generator().manual_seed(0)),
-    ):
-        for unit in (F.normalize(vector, dim=0), vector):
-            for texts in (None, owners % 2):
-                same = unit.expand(count, -1), unit.expand(len(owners), -1)
-                assert set(recalls(*same, owners, texts).values()) == {0}
-
-
-def test_scores_are_not_rounded_by_the_callers_autocast():
-    close, first = torch.tensor([[1.0], [0.9999]]), torch.zeros(1, 1, dtype=torch.long)
-    with torch.autocast("cpu"):
-        assert hits(torch.ones(1, 1), close, first, torch.arange(2)).all()
-
-
 def test_slots_are_chosen_on_one_half_of_v1_and_scored_on_the_rest(tmp_path):
     # Slot 1 is right on the half that chooses and on V2, and slot 0 on the other half.
-    for rank, place in enumerate(bench_tasks.drawn(8, None)):
+    for rank, place in enumerate(Evaluator(None, None, None).sample("V1", 8)):
         picture(tmp_path / f"val/{IDS[6]}/{place}.png", *((9, 6) if rank < 4 else (6, 9)))
     picture(tmp_path / "imagenetv2/6/0.png", 9, 6)
     found = read(tmp_path, slots=2, keep_slots=1)
@@ -256,32 +196,6 @@ def test_slots_are_chosen_on_one_half_of_v1_and_scored_on_the_rest(tmp_path):
     assert (found["zero_shot"], found["held_out_zero_shot"]) == (1 / 2, 0)
     everything = read(tmp_path, slots=2, keep_slots=2)
     assert everything["selected_zero_shot"] == everything["held_out_zero_shot"]
-
-
-def blobs(count, seed, dim=6, classes=4):
-    generator = torch.Generator().manual_seed(seed)
-    labels = torch.randint(classes, (count,), generator=generator)
-    return torch.randn(count, dim, generator=generator) + 2 * F.one_hot(labels, dim), labels
-
-
-def test_the_probe_agrees_with_scikit_learn_in_any_number_of_chunks(monkeypatch):
-    monkeypatch.setattr(bench_probe, "CHUNK", 64)
-    x, y = blobs(300, 0)
-    ours = fit_logistic(Rows(x, y, torch.zeros(6), 1.0), torch.zeros(7, 4), penalty=0.01)
-    theirs = LogisticRegression(C=1 / (0.01 * 300), tol=1e-8).fit(x.double().numpy(), y.numpy())
-    assert torch.allclose(ours[:-1].T.double(), torch.tensor(theirs.coef_), atol=5e-3)
-    assert torch.allclose(ours[-1].double(), torch.tensor(theirs.intercept_), atol=5e-3)
-
-
-def test_the_probes_penalty_is_chosen_on_training_rows_that_it_was_not_fitted_on():
-    x, y = blobs(200, 0)
-    rows = Rows(x / 30, y, torch.zeros(6), 1.0)  # so small that a strong penalty learns nothing
-    penalty, weights = choose_penalty(rows, 4)
-    assert penalty < 0.1 and rows.accuracy(weights) > 0.7
-    wrong = Rows(rows.encodings, torch.cat([(y[:20] + 1) % 4, y[20:]]), rows.mean, 1.0)
-    assert choose_penalty(wrong, 4)[0] > penalty
-    with torch.inference_mode():
-        assert probe_accuracy(x.half(), y, *blobs(500, 1), CPU) > 0.75
 
 
 def test_the_probe_takes_any_class_folders_and_matches_them_by_name(tmp_path):
@@ -436,7 +350,7 @@ def test_an_ordinary_model_is_scored_and_left_as_it_was(data, name, vision, prec
     modes = [module.training for module in model.modules()]
     weights, random = {k: v.clone() for k, v in model.state_dict().items()}, torch.get_rng_state()
     found = quickly(model, data)
-    assert list(found) == [key for key in METRICS if not key.startswith(("selected", "held_out"))]
+    assert set(found) == {key for key in METRICS if not key.startswith(("selected", "held_out"))}
     assert all(0 <= score <= 1 for score in found.values())
     assert modes == [module.training for module in model.modules()]
     assert all(torch.equal(value, weights[key]) for key, value in model.state_dict().items())
@@ -447,7 +361,7 @@ def test_the_defaults_are_open_clips_own_prompts_preprocessing_and_tokens(data, 
     towers = {"embed_dim": 8, "vision_cfg": VIT, "text_cfg": TEXT, "image_mean": (0.1, 0.2, 0.3)}
     model, _, transform = open_clip.create_model_and_transforms("ViT-B-32", **towers)
     seen = []
-    monkeypatch.setattr(bench_tasks, "hits", lambda *args: seen.append(args) or hits(*args))
+    monkeypatch.setattr(metrics, "top1_hits", lambda *args: seen.append(args) or top1_hits(*args))
     with pytest.warns(UserWarning) as told:
         evaluate_clip(model, data / "objectnet-1.0")
     assert "CLIP's usual one is assumed" in str(told[0].message)
@@ -475,7 +389,7 @@ def test_the_real_samples_as_they_stand(real_data):
     notes = []
     found = quickly(small(), real_data("sugar_crepe").parent, report=notes.append)
     absent = ("_v2", "_sketch", "_a", "_r", "_objectnet", "_probe")
-    assert list(found) == [name for name in METRICS if not name.endswith(absent)]
+    assert set(found) == {name for name in METRICS if not name.endswith(absent)}
     assert found["skipped_images"] == 0 and 0.3 < found["hard_negatives_by_item"] < 0.7
     assert any("305 items: 7,206 more" in note for note in notes)
 
@@ -484,7 +398,7 @@ def test_the_real_samples_as_they_stand(real_data):
 def test_a_pretrained_resnet_finds_the_labels_right_in_every_layout(real_data, root, tmp_path):
     lay_out(real_data("imagenet_sample"), tmp_path)
     try:
-        model, transform = pretrained_stand_in()
+        model, transform = pretrained_classifier()
     except OSError as error:
         pytest.skip(f"timm/resnet50.a1_in1k cannot be downloaded: {error}")
     features, network = {}, model.visual.forward

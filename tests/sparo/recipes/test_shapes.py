@@ -23,7 +23,8 @@ TINY = RECIPE.preset(steps=4, batch_size=8, width=8, layers=2, slots=3, eval_siz
 def test_sparo_has_no_more_parameters_and_the_same_width(preset):
     models = {arm: RECIPE.model(RECIPE.preset(preset), arm) for arm in RECIPE.arms}
     counts = {arm: sum(p.numel() for p in model.parameters()) for arm, model in models.items()}
-    assert counts["sparo"] == min(counts.values()) and counts["cls"] == counts["gap"]
+    assert counts["sparo"] <= min(counts[arm] for arm in ("cls", "gap", "attn", "mixed"))
+    assert counts["cls"] == counts["gap"]
     batch = world.training_batch(2, torch.Generator().manual_seed(0))
     assert {part.shape for model in models.values() for part in model(*batch)[:2]} == {(2, 512)}
 
@@ -105,7 +106,7 @@ def test_the_showcase_draws_the_models_own_attention():
     models = {arm: RECIPE.model(TINY, arm).eval() for arm in RECIPE.default_arms}
     figure = showcase.showcase(TINY, models)
     figure.savefig(io.BytesIO(), dpi=30)
-    scenes, slots = showcase.examples(), showcase.choose_slots(models["sparo"])
+    scenes, slots = showcase.example_scenes(), showcase.choose_slots(models["sparo"])
     text, ids = models["sparo"].text, world.describe(scenes)
     weights = text.readout.attention(text.tokens(ids))[:, list(slots.values())].transpose(0, 1)
     bars = [float(bar.get_width()) for ax in figure.axes for bar in ax.patches]

@@ -8,6 +8,7 @@ from torch.testing import assert_close
 from cogbottle.lab.errors import UsageError
 from cogbottle.lab.records.checkpoints import load_checkpoint, save_checkpoint
 from cogbottle.sparo import SPARO, create_clip, load, save
+from cogbottle.sparo.models.readouts import READOUTS
 
 IMAGE = {"image_size": 16, "patch_size": 8, "width": 8, "head_width": 4, "layers": 2}
 TEXT = {"context_length": 4, "vocab_size": 10, "width": 8, "heads": 2, "layers": 2}
@@ -27,9 +28,7 @@ def path(tmp_path):
 @pytest.mark.parametrize(
     "options",
     [
-        {"readout": "cls"},
-        {"readout": "gap"},
-        {"readout": "gap_both"},
+        *({"readout": name} for name in (*READOUTS, "gap_both")),
         {"separate_values": True, "group_size": 2},
         {"name": "ViT-B-32-quickgelu"},
         {"force_quick_gelu": True, "output_dict": True, "init_logit_bias": -3.0},

@@ -97,6 +97,6 @@ if __name__ == "__main__":
     with join_world(torch.device("cpu")) as processes:
         model = small()
         for size in (4, 6):
-            loss = clip_backward(model, *map(processes.share, (IMAGES, CAPTIONS)), size, processes)
+            loss = clip_backward(model, *map(processes.shard, (IMAGES, CAPTIONS)), size, processes)
             same((processes.mean(loss), gradients(model)), literal(model))
             sys.stdout.write("agreed\n")
