@@ -10,7 +10,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from ..sparo.benchmarks.slots import explained
+from ..sparo.benchmarks.slots import explained_variance
 from ..sparo.world import Scenes
 
 FACTORS = ("colour", "shape", "size")
@@ -20,7 +20,9 @@ def variance_shares(
     slots: Float[Tensor, "batch slots slot_dim"], scenes: Scenes
 ) -> Float[Tensor, "slots 3"]:
     "The share of each slot's variance that each factor of the first object explains."
-    return torch.stack([explained(slots, getattr(scenes, name)[:, 0]) for name in FACTORS], 1)
+    return torch.stack(
+        [explained_variance(slots, getattr(scenes, name)[:, 0]) for name in FACTORS], 1
+    )
 
 
 def disentanglement(slots: Float[Tensor, "batch slots slot_dim"], scenes: Scenes) -> float:
