@@ -1,4 +1,4 @@
-"""tests/test_stored.py tries real folders of earlier releases. This covers the tables' every row."""
+"""Every row of the tables. tests/test_stored.py tries real folders of earlier releases."""
 
 from dataclasses import asdict
 
