@@ -1,8 +1,7 @@
-"""Write docs/api.md: each public name's signature and docstring, and its example in the manual."""
+"""Write docs/api.md: each public name's signature and docstring."""
 
 import ast
 import inspect
-import re
 import textwrap
 from importlib import import_module
 from pathlib import Path
@@ -10,14 +9,11 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGES = ("cogbottle.il", "cogbottle.sam", "cogbottle.sparo", "cogbottle")
-TOUR = ("docs/library.md", "docs/frameworks.md")
 OPENING = """# API reference
 
-<!-- Written by tools/api_page.py, from the docstrings and the manual. Edit those, and run it. -->
+<!-- Written by tools/api_page.py from the docstrings. -->
 
-Every public name, with its arguments and an example. The examples are lines of
-[the library's tour](library.md) and of [SAM in other frameworks](frameworks.md), which set up
-their inputs.
+Every public name. [The library](library.md) shows them at work.
 """
 
 
@@ -45,32 +41,22 @@ def signature(name: str, function: Any) -> str:
     return f"{name}(\n{inside})" + ("" if result == "None" else f" -> {result}")
 
 
-def example(name: str, tour: str) -> str:
-    """The first paragraph of the tour's code that calls `name`."""
-    for block in re.findall(r"```python\n(.*?)```", tour, re.DOTALL):
-        for paragraph in block.split("\n\n"):
-            if re.search(rf"(?<![\w.]){name}\(", paragraph):
-                return str(paragraph.strip())
-    raise SystemExit(f"docs/library.md has no example that calls {name}")
-
-
-def entry(name: str, thing: Any, tour: str) -> str:
+def entry(name: str, thing: Any) -> str:
     first, _, rest = inspect.cleandoc(thing.__doc__).partition("\n\n")
     if isinstance(thing, type) and hasattr(thing, "__dataclass_fields__"):
         called = name + str(inspect.signature(thing)).removesuffix(" -> None")
     else:
         called = signature(name, vars(thing)["__init__"] if isinstance(thing, type) else thing)
-    details = f"```text\n{rest}\n```\n\n" if rest else ""
-    shown = f"For example:\n\n```python\n{example(name, tour)}\n```\n"
-    return f"### `{name}`\n\n{first}\n\n```python\n{called}\n```\n\n{details}{shown}"
+    details = f"\n```text\n{rest}\n```\n" if rest else ""
+    return f"### `{name}`\n\n{first}\n\n```python\n{called}\n```\n{details}"
 
 
 def page() -> str:
-    tour, parts = "\n".join((ROOT / name).read_text("utf-8") for name in TOUR), [OPENING]
+    parts = [OPENING]
     for package in map(import_module, PACKAGES):
         parts.append(f"## `{package.__name__}`\n")
         names = [*package.__all__, *getattr(package, "_WITH_EXTRAS", ())]
-        parts += [entry(name, getattr(package, name), tour) for name in names]
+        parts += [entry(name, getattr(package, name)) for name in names]
     return "\n".join(parts)
 
 

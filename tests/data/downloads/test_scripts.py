@@ -50,12 +50,11 @@ def fetch(root, site, tmp_path, monkeypatch):
     return run
 
 
-def test_every_set_has_a_script_and_a_row_in_the_manual(root):
+def test_every_set_has_a_script(root):
     scripts = {path.stem.replace("_", "-"): path for path in root.glob("data_scripts/*.py")}
     assert scripts.keys() == SOURCES.keys()
     for name, path in scripts.items():
         assert f'"get", "{name}", ' in path.read_text("utf-8")
-        assert f"\n| `{name}` |" in (root / "docs/downloads.md").read_text("utf-8")
 
 
 def test_the_md5_sums_are_torchvisions():
