@@ -39,8 +39,8 @@ Our figures are **measured**. Each is a mean difference over n shared seeds, wit
 interval, in percentage points (except sharpness). The two means link to their records, which hold
 the settings and the command. A comparison holds (✓) if its interval is above zero, or includes
 zero where a tie is expected. We chose the deciding ones, in bold, with the results in view, and
-the intervals are not corrected for their number. "Programs" and "answers" are accuracies on
-held-out kinds of question.
+the intervals are not corrected for their number. "A over B" is A less B, and what a line leaves
+out is as in the line above. "Programs" and "answers" are accuracies on held-out kinds of question.
 
 - **Seen:** every comparison holds. **With reservations:** only the deciding ones all hold.
 - **Not seen:** a deciding comparison fails. Few seeds can hide a real effect.
