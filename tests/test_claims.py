@@ -125,7 +125,9 @@ def test_each_table_of_the_slides_is_in_its_chapter(root, slides, slide, chapter
     means = set(re.findall(r"\d+\.\d+", re.sub(r"(\\pm|±)\s*(<b>)?[\d.]+", " ", rows)))
     notebooks = (root / "nbs" / chapter).rglob("*.ipynb")
     cells = [cell for path in notebooks for cell in json.loads(path.read_bytes())["cells"]]
-    typed = re.findall(r"\d+\.\d+", " ".join("".join(cell["source"]) for cell in cells))
+    tables = (root / "cogbottle" / chapter.partition("_")[2]).rglob("*.toml")
+    texts = ["".join(cell["source"]) for cell in cells] + [t.read_text("utf-8") for t in tables]
+    typed = re.findall(r"\d+\.\d+", " ".join(texts))
     assert means and set(map(float, means)) - set(map(float, typed)) == set()
 
 
