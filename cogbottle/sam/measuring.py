@@ -12,8 +12,8 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
-from .backward.passes import Adaptive, adaptive_scales
-from .backward.state import measuring, trainable
+from .backward.dataset_loss import evaluation_mode
+from .backward.passes import Adaptive, adaptive_scales, trainable
 from .step import perturbed
 from .variants import direction
 
@@ -40,7 +40,7 @@ def logits_before_and_after(
 ) -> tuple[Float[Tensor, "n classes"], Float[Tensor, "n classes"]]:
     "Each example's logits, before and after its group's perturbation. Changes nothing."
     weights, before, after = trainable(model), [], []
-    with measuring(model):
+    with evaluation_mode(model):
         for group_x, group_y in zip(x.split(m), y.split(m), strict=True):
             logits = model(group_x)
             g = torch.autograd.grad(perturb_loss(logits, group_y), weights, materialize_grads=True)

@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,43 +21,29 @@ from torch.nn.utils import get_total_norm
 from torch.optim.optimizer import Optimizer, ParamsT
 
 from ..lab.errors import UsageError
-from .backward.passes import Adaptive, adaptive_scale, adaptive_stages, require_size
-from .backward.state import Undo, remember_noise, snapshot_buffers
-from cogbottle.sam.integrations.optimizer_checks import (
-    ACCUMULATE,
-    GradientLog,
-    batches_per_step,
-    entries,
-    modules_holding,
-    require_repetition,
-    require_same_count,
-    signs_differ,
-)
+from .backward import passes
+from .backward.batches import map_tensors
+from .backward.passes import Adaptive
+from .integrations import optimizer_checks as checks
 from .step import Vector, divide, perturbed, unit
 
 # %% ../../nbs/ch3_sam/l12_optimizer.ipynb #a9843131
 def ascend(groups: list[dict[str, Any]], rho_key: str, names: dict[Tensor, str]) -> ExitStack:
     "Perturb every weight that has a gradient. Closing the result restores them."
 
-    def scaled(vector: Vector, weights: Vector, adaptive: Adaptive) -> Vector:
-        pairs = zip(vector, weights, strict=True)
-        return [part * adaptive_scale(names.get(w, ""), w, adaptive) for part, w in pairs]
+    def scaled(part: Tensor, weight: Tensor, adaptive: Adaptive, stage: int) -> Tensor:
+        if not passes.adaptive_stages(adaptive)[stage]:  # 0 is before normalising, and 1 after.
+            return part
+        return part * passes.adaptive_scale(names.get(weight, ""), weight, adaptive)
 
-    gradient: Vector = []
-    moves = []
-    for group in groups:
-        require_size("rho", group[rho_key])
-        before, after = adaptive_stages(adaptive := group["adaptive"])
-        if weights := [weight for weight in group["params"] if weight.grad is not None]:
-            moves.append((weights, len(gradient), group[rho_key], adaptive, after))
-            g = [weight.grad.to_dense() for weight in weights]
-            gradient += scaled(g, weights, adaptive) if before else g
-    direction = unit(gradient)
+    active = [(group, [w for w in group["params"] if w.grad is not None]) for group in groups]
+    g = [scaled(w.grad.to_dense(), w, group["adaptive"], 0) for group, own in active for w in own]
+    direction = iter(unit(g))
     with ExitStack() as undo:
-        for weights, start, rho, adaptive, after in moves:
-            d = direction[start : start + len(weights)]
-            d = scaled(d, weights, adaptive) if after else d
-            undo.enter_context(perturbed(weights, d, rho))
+        for group, weights in active:
+            passes.require_nonnegative("rho", group[rho_key])
+            if d := [scaled(next(direction), w, group["adaptive"], 1) for w in weights]:
+                undo.enter_context(perturbed(weights, d, group[rho_key]))
         return undo.pop_all()
 
 # %% ../../nbs/ch3_sam/l12_optimizer.ipynb #49c38dcb
@@ -64,7 +51,7 @@ def ascend(groups: list[dict[str, Any]], rho_key: str, names: dict[Tensor, str])
 class _Progress:
     "What changes during training. Lightning's proxy for an optimizer shares this one object."
 
-    log: GradientLog = field(default_factory=GradientLog)
+    tracker: checks.GradientTracker = field(default_factory=checks.GradientTracker)
     undo: ExitStack | None = None  # Open while the weights are perturbed.
     first_counts: tuple[int, int] = (0, 0)
     modules: list[nn.Module] | None = None
@@ -102,15 +89,15 @@ class SAM(Optimizer):
     ) -> None:
         if isinstance(base_optimizer, Optimizer):
             raise TypeError("base_optimizer must be a class, such as SGD, not an instance")
-        require_size("rho", rho)
-        adaptive_stages(adaptive)
+        passes.require_nonnegative("rho", rho)
+        passes.adaptive_stages(adaptive)
         self.base_optimizer = base = base_optimizer(params, **kwargs)
         self._model, self._rho_key = model, "sam_rho" if "rho" in base.defaults else "rho"
         self._progress = _Progress()
         base.defaults.update({self._rho_key: rho, "adaptive": adaptive})
         super().__init__(base.param_groups, base.defaults)
-        base.register_load_state_dict_post_hook(self._share)
-        self._share(base)
+        base.register_load_state_dict_post_hook(self._share_state)
+        self._share_state(base)
         self._names()
 
     def first_step(self, zero_grad: bool = False) -> None:
@@ -118,17 +105,17 @@ class SAM(Optimizer):
         progress, weights = self._progress, self._weights()
         if progress.undo is not None:
             self.restore()
-            raise RuntimeError(f"first_step was called twice; the weights are back. {ACCUMULATE}")
+            raise RuntimeError(f"first_step was called twice, and undone. {checks.ACCUMULATE}")
         self._require_new_gradient()
         with ExitStack() as undo:
             undo.callback(self._snapshot_buffers())
             undo.enter_context(ascend(self.param_groups, self._rho_key, self._names()))
             progress.undo = undo.pop_all()
-        progress.first_counts = progress.log.counts()
-        progress.log.watch(weights)  # Lazy weights exist by now.
+        progress.first_counts = progress.tracker.counts()
+        progress.tracker.watch(weights)  # Lazy weights exist by now.
         if zero_grad:
             self.zero_grad()
-        progress.log.mark_used(weights)
+        progress.tracker.mark_used(weights)
 
     def second_step(self, zero_grad: bool = False) -> None:
         "Restore the weights, and update them with the gradient in `.grad`."
@@ -169,44 +156,42 @@ class SAM(Optimizer):
         undo, progress.undo = progress.undo, None
         if undo is not None:
             undo.close()
-            progress.log.used = {}  # The same gradient may serve again.
+            progress.tracker.used = {}  # The same gradient may serve again.
 
     def _run_passes(self, closure: Callable[[], Any]) -> Any:
         "Leave SAM's gradient in `.grad`, and return the first loss seen."
         progress, losses, given = self._progress, [], None
         if progress.undo is None:
-            progress.log.drop_used()
+            progress.tracker.drop_used()
             if self._largest_gradient() == 0:  # The caller has not made the first pass.
-                rewind_noise = remember_noise(self._weights())
+                restore_rng = passes.snapshot_rng(self._weights())
                 losses.append(closure())
-                rewind_noise()
+                restore_rng()
             elif progress.checks_left and not (dist.is_available() and dist.is_initialized()):
                 progress.checks_left -= 1
-                given = self._copy_of_gradient()
+                given = map_tensors(Tensor.clone, [weight.grad for weight in self._weights()])
             self.first_step(zero_grad=True)
         losses.append(closure())
-        progress.most_calls = max(progress.most_calls, progress.log.counts()[1])
+        progress.most_calls = max(progress.most_calls, progress.tracker.counts()[1])
         self._end_second_pass()
-        if progress.most_calls < (batches := batches_per_step()):
+        if progress.most_calls < (batches := checks.batches_per_step()):
             raise RuntimeError(
                 f"with gradient accumulation over {batches} batches, SAM would learn from the last "
-                f"batch only, since the closure holds no other. {ACCUMULATE}"
+                f"batch only, since the closure holds no other. {checks.ACCUMULATE}"
             )
-        if given is not None and signs_differ(given, self._copy_of_gradient()):
-            rewind_noise = remember_noise(self._weights())
-            require_repetition(given, lambda: self._trial_gradient(closure))
-            rewind_noise()
+        trial = partial(self._trial_gradient, closure)
+        if given is not None and checks.check_closure(self._weights(), given, trial):
             progress.checks_left = 0
         return losses[0]
 
     def _end_second_pass(self) -> None:
         progress = self._progress
-        progress.log.drop_used()  # Before `restore`, after which the first gradient would serve.
+        progress.tracker.drop_used()  # Before `restore`, or the first gradient would serve.
         self.restore()
         self._require_new_gradient()
-        counts = progress.log.counts()
-        progress.log.mark_used(self._weights())
-        require_same_count(progress.first_counts, counts)
+        counts = progress.tracker.counts()
+        progress.tracker.mark_used(self._weights())
+        checks.require_same_count(progress.first_counts, counts)
 
     def _update(self) -> None:
         if not self._largest_gradient().isfinite():
@@ -230,33 +215,27 @@ class SAM(Optimizer):
         return [weight.grad for weight in self._weights() if weight.grad is not None]
 
     def _largest_gradient(self) -> Tensor:
-        return get_total_norm([g for g in map(entries, self._gradients()) if g.numel()], torch.inf)
+        values = map(checks.stored_values, self._gradients())
+        return get_total_norm([part for part in values if part.numel()], torch.inf)
 
     def _require_new_gradient(self) -> None:
-        self._progress.log.drop_used()
+        self._progress.tracker.drop_used()
         if not self._gradients():
             raise RuntimeError("no weight has a new gradient: each pass must call loss.backward()")
 
-    def _copy_of_gradient(self) -> Vector:
-        return [w.new_zeros(()) if w.grad is None else w.grad.clone() for w in self._weights()]
-
-    def _trial_gradient(self, closure: Callable[[], Any]) -> Vector:
+    def _trial_gradient(self, closure: Callable[[], Any]) -> list[Tensor | None]:
         "The closure's gradient at the present weights, leaving `.grad` and the buffers alone."
         with ExitStack() as undo:
-            undo.callback(self._progress.log.mark_used, [])
+            undo.callback(self._progress.tracker.mark_used, [])
             undo.callback(self._snapshot_buffers())
-            for weight in self._weights():
-                undo.callback(setattr, weight, "grad", weight.grad)
-                weight.grad = None
-            closure()
-            return self._copy_of_gradient()
+            return passes.capture_grads(closure, self._weights())
 
-    def _snapshot_buffers(self) -> Undo:
-        if self._model is not None:
-            return snapshot_buffers(self._model)
-        if self._progress.modules is None:
-            self._progress.modules = modules_holding(set(self._weights()))
-        return snapshot_buffers(nn.ModuleList(self._progress.modules))
+    def _snapshot_buffers(self) -> Callable[[], None]:
+        progress = self._progress
+        if progress.modules is None:
+            model, weights = self._model, set(self._weights())
+            progress.modules = checks.modules_holding(weights) if model is None else [model]
+        return passes.snapshot_buffers(nn.ModuleList(progress.modules), attributes=False)
 
     def _names(self) -> dict[Tensor, str]:
         "The parameters' names, by which Kwon et al.'s ASAM tells weights from biases."
@@ -273,26 +252,26 @@ class SAM(Optimizer):
                 )
         return names
 
-    def _share(self, base: Optimizer) -> None:
+    def _share_state(self, base: Optimizer) -> None:
         self.param_groups, self.state = base.param_groups, base.state
         for group in self.param_groups:  # A checkpoint from plain training lacks our settings.
             group.update(self.defaults | group)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         super().add_param_group(param_group)
-        self._progress.log.watch(param_group["params"])
+        self._progress.tracker.watch(param_group["params"])
         self._progress.modules = None
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         super().zero_grad(set_to_none)
-        self._progress.log.mark_used([])
+        self._progress.tracker.mark_used([])
 
     def state_dict(self) -> dict[str, Any]:
         return self.base_optimizer.state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.base_optimizer.load_state_dict(state_dict)
-        self._share(self.base_optimizer)
+        self._share_state(self.base_optimizer)
 
     def __getstate__(self) -> dict[str, Any]:
         ours = {name: getattr(self, name) for name in ("base_optimizer", "_model", "_rho_key")}
@@ -300,6 +279,6 @@ class SAM(Optimizer):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # A copy of an optimizer has no hooks.
-        self.base_optimizer.register_load_state_dict_post_hook(self._share)
+        self.base_optimizer.register_load_state_dict_post_hook(self._share_state)
         self._progress = _Progress()
-        self._progress.log.watch(self._weights())
+        self._progress.tracker.watch(self._weights())

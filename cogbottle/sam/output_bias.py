@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ..lab.errors import UsageError
 from .backward.batches import IGNORED, LossFn, logits_and_labels
-from .backward.passes import require_size
+from .backward.passes import require_nonnegative
 
 
 def label_weights(
@@ -76,7 +76,7 @@ class OBF:
     _training_loss: LossFn | None = field(default=None, init=False, repr=False, hash=False)
 
     def __post_init__(self) -> None:
-        require_size("gamma", self.gamma)
+        require_nonnegative("gamma", self.gamma)
         if self.lam is not None and not 0 <= self.lam < 1:
             raise ValueError(f"lam must be None, or at least 0 and below 1; got {self.lam!r}")
         if self.probs not in ("softmax", "sigmoid"):
