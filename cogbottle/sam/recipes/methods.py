@@ -21,7 +21,7 @@ from ...lab.training.distributed import World
 from ...lab.training.precision import Precision
 from .. import OBF, sam_backward
 from ..backward.groups import BatchNormInGroups, Groups
-from ..backward.state import snapshot_buffers
+from ..backward.passes import snapshot_buffers
 from ..step import perturbed, unit
 
 Loss = Callable[[Tensor, Tensor], Tensor]
