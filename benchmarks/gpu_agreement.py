@@ -20,10 +20,10 @@ from timm.models import VisionTransformer
 from torch import Tensor, nn
 
 from cogbottle.il.agents import Agents, Batch, interaction_losses
-from cogbottle.il.datasets.clevr_programs import FUNCTIONS
+from cogbottle.il.datasets.clevr_programs import CLEVR_ARITY
 from cogbottle.il.generator import ProgramGenerator
 from cogbottle.il.modules import LIBRARIES, module_engine
-from cogbottle.il.recipes.vqa import FeatureStem
+from cogbottle.il.networks.vqa_model import FeatureStem
 from cogbottle.lab.training.distributed import World
 from cogbottle.sam import SAM, sam_backward
 from cogbottle.sparo import SPARO, create_clip
@@ -48,7 +48,7 @@ class Case(NamedTuple):
 
 def il_case(modules: str, batch: int = 8, layers: int = 1) -> Case:
     """One round of interaction. Half of the programs are given, and half are sampled."""
-    arities, given = (0, *FUNCTIONS.values()), clevr_programs(8).repeat(batch // 8, 1)
+    arities, given = (0, *CLEVR_ARITY.values()), clevr_programs(8).repeat(batch // 8, 1)
     given[::2] = 0
     length = given.shape[1]
     stem = nn.Sequential(FeatureStem(8, 8), *(nn.Linear(8, 8) for _ in range(layers - 1)))

@@ -14,8 +14,7 @@ from typing import Any
 import timm
 from safetensors.torch import save_file
 
-from cogbottle.il.datasets.clevr_programs import FUNCTIONS
-from cogbottle.il.datasets.closure import CLEVR, ask
+from cogbottle.il.datasets.clevr_programs import CLEVR_ARITY, CLEVR_TEMPLATES, sample_question
 
 QUESTIONS = 4096  # enough for `il-gqa` to be given its 4,000 true programs
 
@@ -47,7 +46,7 @@ def untrained_backbone(name: str, scratch: Path) -> str:
 def _as_steps(tokens: Iterator[str], steps: list[dict[str, Any]]) -> int:
     """Add a prefix program to `steps`, as CLEVR's files spell it. Gives the place of its root."""
     token = next(tokens)
-    inputs = [_as_steps(tokens, steps) for _ in range(FUNCTIONS[token])]
+    inputs = [_as_steps(tokens, steps) for _ in range(CLEVR_ARITY[token])]
     name, *values = token.removesuffix("]").split("[")
     steps.append({"function": name, "inputs": inputs, "value_inputs": values})
     return len(steps) - 1
@@ -55,7 +54,7 @@ def _as_steps(tokens: Iterator[str], steps: list[dict[str, Any]]) -> int:
 
 def _clevr_questions(image: str, count: int, rng: Random) -> Iterator[dict[str, Any]]:
     for _ in range(count):
-        example, steps = ask(CLEVR, rng), list[dict[str, Any]]()
+        example, steps = sample_question(CLEVR_TEMPLATES, rng), list[dict[str, Any]]()
         _as_steps(iter(example.program), steps)
         asked = {"question": example.question, "answer": example.answer}
         yield {**asked, "program": steps, "image_filename": image}

@@ -18,9 +18,8 @@ from torch.utils.flop_counter import flop_registry
 
 from cogbottle.cli.catalogue import find_recipe
 from cogbottle.il.agents import Batch, interaction_losses
-from cogbottle.il.datasets.clevr_programs import FUNCTIONS
-from cogbottle.il.datasets.questions import Vocabulary
-from cogbottle.il.recipes.vqa import Answerer
+from cogbottle.il.datasets.clevr_programs import CLEVR_ARITY
+from cogbottle.il.networks.vqa_model import Vocabulary, VQAModel
 from cogbottle.lab.records.results import format_table
 from cogbottle.sam import sam_backward
 from cogbottle.sam.recipes.imagenet import settings_for
@@ -72,13 +71,15 @@ def il_run(name: str, arm: str) -> tuple[int, Work]:
     recipe = find_recipe(name)
     s = recipe.preset(**({"modules": "vector"} if arm.endswith("-vector") else {}))
     programs, count = clevr_programs(s.batch_size), s.batch_size
-    words, tokens = tuple(map(str, range(90))), ("<pad>", *FUNCTIONS)
-    known = Vocabulary(words, tokens, (0, *FUNCTIONS.values()), words[:28], programs.shape[1], 1024)
+    words, tokens = tuple(map(str, range(90))), ("<pad>", *CLEVR_ARITY)
+    known = Vocabulary(
+        words, tokens, (0, *CLEVR_ARITY.values()), words[:28], programs.shape[1], 1024
+    )
     questions, features = torch.randint(1, 90, (count, 45)), torch.randn(count, 14, 14, 1024)
     batch = Batch(questions, features, torch.randint(28, (count,)), programs)
-    agents, noise = Answerer(s, known), torch.zeros(1, known.length, 1)
+    agents, noise = VQAModel(s, known), torch.zeros(1, known.length, 1)
     losses = partial(interaction_losses, agents, batch, noise, s.reinforce_weight, s.entropy_bonus)
-    return s.steps, work_of(lambda: torch.stack(losses()).sum().backward())
+    return s.il_settings().steps, work_of(lambda: torch.stack(losses()).sum().backward())
 
 
 def sam_run(name: str, arm: str, preset: str | None = None) -> tuple[int, Work]:

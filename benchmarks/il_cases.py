@@ -7,13 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cogbottle.il.datasets.clevr_programs import FUNCTIONS
-from cogbottle.il.datasets.closure import CLEVR, ask
+from cogbottle.il.datasets.clevr_programs import CLEVR_ARITY, CLEVR_TEMPLATES, sample_question
 from cogbottle.il.engine import Engine
 from cogbottle.il.modules import module_engine
+from cogbottle.il.networks.vqa_model import FeatureStem
 from cogbottle.il.programs import encode, generated_splits
-from cogbottle.il.recipes.shapes import new_engine
-from cogbottle.il.recipes.vqa import FeatureStem
+from cogbottle.il.recipes.shapes import build_engine
 
 
 class Case(NamedTuple):
@@ -37,18 +36,20 @@ def shapes_case(modules: str, blocks: str, batch: int) -> Case:
     """Training examples with their true programs."""
     train = generated_splits()["train"]
     rows = torch.randint(len(train.answers), (batch,))
-    return Case(new_engine(modules, blocks), train.images[rows], train.programs[train.asked[rows]])
+    return Case(
+        build_engine(modules, blocks), train.images[rows], train.programs[train.question_ids[rows]]
+    )
 
 
 def clevr_programs(count: int) -> Tensor:
     """Programs from CLEVR's templates, the same every time."""
     rng = Random(0)
-    programs = [ask(CLEVR, rng).program for _ in range(count)]
-    return encode(programs, ("<pad>", *FUNCTIONS), max(map(len, programs)))
+    programs = [sample_question(CLEVR_TEMPLATES, rng).program for _ in range(count)]
+    return encode(programs, ("<pad>", *CLEVR_ARITY), max(map(len, programs)))
 
 
 def clevr_case(modules: str, batch: int) -> Case:
     """Programs from CLEVR's templates, on random 14 x 14 x 1024 features, with 128 channels."""
-    arities = (0, *FUNCTIONS.values())
+    arities = (0, *CLEVR_ARITY.values())
     engine = module_engine(modules, FeatureStem(1024, 128), arities, 128, answers=28, hidden=512)
     return Case(engine, torch.randn(batch, 14, 14, 1024), clevr_programs(batch))

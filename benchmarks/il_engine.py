@@ -14,8 +14,7 @@ from il_cases import Case, clevr_case, shapes_case
 from timing import full_precision, race, set_up
 from torch import Tensor, nn
 
-from cogbottle.il.modules import LIBRARIES
-from cogbottle.il.networks.convolutions import TokenConvolution
+from cogbottle.il.modules import LIBRARIES, TokenConvolution
 
 
 class SeparateConvolutions(nn.Module):

@@ -9,7 +9,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from cogbottle.data.captions import batches as pair_batches
-from cogbottle.il.networks.convolutions import TokenConvolution
+from cogbottle.il.modules import TokenConvolution
 from cogbottle.lab.training.loop import fit
 from cogbottle.lab.training.recipe import Run
 

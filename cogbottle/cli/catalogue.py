@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 RECIPES = {
     "il-shapes": "cogbottle.il.recipes.shapes:RECIPE",
     "il-closure": "cogbottle.il.recipes.closure:RECIPE",
-    "il-clevr": "cogbottle.il.recipes.clevr:RECIPE",
-    "il-gqa": "cogbottle.il.recipes.gqa:RECIPE",
+    "il-clevr": "cogbottle.il.recipes.clevr_gqa:CLEVR_RECIPE",
+    "il-gqa": "cogbottle.il.recipes.clevr_gqa:GQA_RECIPE",
     "sam-digits": "cogbottle.sam.recipes.digits:RECIPE",
     "sam-cifar10": "cogbottle.sam.recipes.cifar:RECIPE",
     "sam-forgetting": "cogbottle.sam.recipes.cifar:FORGETTING",

@@ -25,7 +25,7 @@ class Step(NamedTuple, Generic[T]):
     result: T
 
 # %% ../../nbs/ch2_il/l08_generations.ipynb #b1e483bd
-def _count(name: str, value: object, least: int = 0) -> int:
+def _require_count(name: str, value: object, least: int = 0) -> int:
     if not isinstance(value, Integral) or isinstance(value, bool):
         raise TypeError(f"{name} must be a whole number, not {value!r}")
     if int(value) < least:
@@ -40,7 +40,7 @@ def schedule(generations: int, limits: dict[str, Limit]) -> Iterator[tuple[int, 
             if generation == generations - 1 and phase != "interact":
                 return
             step, name = 0, f"the step limit of {phase}"
-            while step < _count(name, limit(generation) if callable(limit) else limit):
+            while step < _require_count(name, limit(generation) if callable(limit) else limit):
                 yield generation, phase, step
                 step += 1
 
@@ -60,7 +60,7 @@ def _check(phases: dict[str, Phase[T]], limits: dict[str, Limit]) -> None:
         if limits[name] is _NO_STEPS:
             raise ValueError(f"{name} needs listener_steps, the number of its steps")
         if not callable(limits[name]):
-            _count(f"the step limit of {name}", limits[name])
+            _require_count(f"the step limit of {name}", limits[name])
 
 # %% ../../nbs/ch2_il/l08_generations.ipynb #0ffab52a
 def iterate(
@@ -94,6 +94,8 @@ def iterate(
         raise ValueError("listener_steps needs a learn_listener phase")
     _check(phases, limits)
     plan = islice(
-        schedule(_count("generations", generations, 1), limits), _count("start", start), None
+        schedule(_require_count("generations", generations, 1), limits),
+        _require_count("start", start),
+        None,
     )
     return (Step(g, phase, step, phases[phase](g, step)) for g, phase, step in plan)

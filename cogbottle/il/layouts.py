@@ -11,10 +11,9 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from .engine import CellStem
-from .generator import Reader
-from .modules import WithPlaces, film
-from .networks.convolutions import convolve
-from .networks.light_modules import AnywhereHead
+from .generator import Encoder
+from .modules import CoordinateStem, convolve, film
+from .networks.light_modules import LogSumExpHead
 from .programs import PAD, WORDS
 from .shapes import GRID
 
@@ -24,12 +23,10 @@ class FiLMNetwork(nn.Module):
 
     def __init__(self, width: int, channels: int, blocks: int = 3) -> None:
         super().__init__()
-        self.reader, self.adapt = (
-            Reader(len(WORDS), width),
-            nn.Linear(2 * width, blocks * 2 * channels),
-        )
+        self.reader = Encoder(len(WORDS), width)
+        self.adapt = nn.Linear(2 * width, blocks * 2 * channels)
         cells = nn.Sequential(CellStem(channels), nn.Unflatten(1, (GRID, GRID)))
-        self.stem, self.head = WithPlaces(cells, channels), AnywhereHead(channels)
+        self.stem, self.head = CoordinateStem(cells, channels), LogSumExpHead(channels)
         self.blocks = nn.ModuleList(
             nn.Conv2d(channels, channels, 3, padding=1) for _ in range(blocks)
         )
@@ -37,8 +34,8 @@ class FiLMNetwork(nn.Module):
     def forward(
         self, questions: Int[Tensor, "batch words"], images: Tensor
     ) -> Float[Tensor, "batch 2"]:
-        _, in_context = self.reader(questions)
-        summary = in_context.masked_fill(questions[..., None] == PAD, -torch.inf).amax(1)
+        _, contextual = self.reader(questions)
+        summary = contextual.masked_fill(questions[..., None] == PAD, -torch.inf).amax(1)
         adapters, maps = self.adapt(summary).chunk(len(self.blocks), dim=1), self.stem(images)
         for block, adapter in zip(self.blocks, adapters, strict=True):
             assert isinstance(block, nn.Conv2d)

@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['COLOURS', 'SHAPES', 'ATTRIBUTES', 'GRID', 'CELL', 'DIRECTIONS', 'Question', 'TRAIN_TEMPLATES', 'OOD_TEMPLATES',
-           'random_scenes', 'sprites', 'render', 'shift', 'answer', 'in_words', 'fill', 'draw_questions']
+           'random_scenes', 'sprites', 'render', 'shift', 'answer', 'question_text', 'template_questions',
+           'sample_questions']
 
 # %% ../../nbs/ch2_il/l01_shapes.ipynb #25c36206
 from functools import cache
@@ -73,7 +74,7 @@ def answer(question: Question, scenes: Bool[Tensor, "n 6 3 3"]) -> Bool[Tensor, 
     return (cells & scenes[:, ATTRIBUTES.index(subject)]).flatten(1).any(1)
 
 
-def in_words(question: Question) -> str:
+def question_text(question: Question) -> str:
     "The question as SHAPES words it."
     subject, *directions, landmark = question
     phrase = {name: f"a {name} shape" if name in COLOURS else f"a {name}" for name in ATTRIBUTES}
@@ -86,16 +87,16 @@ TRAIN_TEMPLATES = {"CS": 9, "SC": 9, "SS": 9, "CTC": 36, "STC": 36, "STTC": 15, 
 OOD_TEMPLATES = {"CC": 9, "CTS": 36, "STS": 36, "CTTC": 15, "CTTS": 13}
 
 
-def fill(template: str) -> list[Question]:
+def template_questions(template: str) -> list[Question]:
     "Every question that fits `template`."
     choices = {"C": COLOURS, "S": SHAPES, "T": tuple(DIRECTIONS)}
     return list(product(*(choices[slot] for slot in template)))
 
 
-def draw_questions(templates: dict[str, int], rng: torch.Generator) -> list[Question]:
+def sample_questions(templates: dict[str, int], rng: torch.Generator) -> list[Question]:
     "The stated number of different questions from each template."
     questions = []
     for template, count in templates.items():
-        options = fill(template)
+        options = template_questions(template)
         questions += [options[i] for i in torch.randperm(len(options), generator=rng)[:count]]
     return questions

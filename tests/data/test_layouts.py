@@ -18,8 +18,7 @@ from cogbottle.data.images.loading import open_image
 from cogbottle.data.images.splits import choose_splits
 from cogbottle.il.datasets.clevr_gqa import read_gqa
 from cogbottle.il.datasets.shapes_syget import load_shapes
-from cogbottle.il.recipes.clevr import clevr_corpus
-from cogbottle.il.recipes.vqa import ClevrSettings
+from cogbottle.il.recipes.clevr_gqa import ClevrSettings, clevr_corpus
 from cogbottle.lab.errors import UsageError
 from cogbottle.lab.training.recipe import Run
 from cogbottle.sam.recipes.cifar import CifarSettings, read_splits

@@ -19,8 +19,7 @@ from cogbottle.data.files import OverLimit, parse_json
 from cogbottle.data.images.class_folders import read_class_folders
 from cogbottle.data.images.features import Backbone, cached_features, read_image
 from cogbottle.data.images.loading import open_header, open_image
-from cogbottle.il.datasets.clevr_gqa import semantic_to_prefix
-from cogbottle.il.datasets.clevr_programs import to_prefix
+from cogbottle.il.datasets.clevr_gqa import GQA, to_prefix
 
 PIXELS = "has more pixels than the limit of 178,956,970"
 
@@ -126,7 +125,7 @@ def chain(steps):
 
 def test_a_program_may_be_nested_up_to_the_limit():
     assert len(to_prefix(as_clevr(chain(100)))) == 100
-    assert len(semantic_to_prefix(as_gqa(chain(99)))) == 100  # with the `scene` beneath it
+    assert len(to_prefix(as_gqa(chain(99)), GQA)) == 100  # with the `scene` beneath it
     assert len(to_prefix(as_clevr([[], *([n, n] for n in range(8))]))) == 511  # long, but shallow
 
 
@@ -153,7 +152,7 @@ def test_a_program_beyond_a_limit_is_named(clevr, gqa, edited, inputs, cause):
 
 def test_a_step_with_very_many_inputs_is_measured_before_it_is_spelt():
     with pytest.raises(OverLimit, match="1000 tokens"):
-        semantic_to_prefix(as_gqa([[], *([n, n] for n in range(8)), [8] * 100_000]))
+        to_prefix(as_gqa([[], *([n, n] for n in range(8)), [8] * 100_000]), GQA)
 
 
 def test_endless_text_is_named(gqa, edited, tmp_path):

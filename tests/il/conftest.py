@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from cogbottle.il.shapes import answer, in_words, random_scenes, render
+from cogbottle.il.shapes import answer, question_text, random_scenes, render
 
 QUESTIONS = {
     ("circle", "red"): "(is circle red)",
@@ -19,7 +19,7 @@ def folder(tmp_path):
         scenes = random_scenes(len(questions), rng)
         answers = [bool(answer(q, s[None])) for q, s in zip(questions, scenes, strict=True)]
         files = {
-            "query_str.txt": map(in_words, questions),
+            "query_str.txt": map(question_text, questions),
             "query": map(QUESTIONS.get, questions),
             "output": (str(truth).lower() for truth in answers),
         }

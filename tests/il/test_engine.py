@@ -6,11 +6,11 @@ from torch import nn
 
 from cogbottle.il.agents import answer_accuracy
 from cogbottle.il.datasets.shapes_syget import load_shapes
-from cogbottle.il.engine import Library, run_by_level, run_one_by_one, shapes_engine
+from cogbottle.il.engine import Library, attention_engine, run_by_level, run_one_by_one
 from cogbottle.il.programs import (
     ARITIES,
     TOKENS,
-    cells_of,
+    evaluate_tree,
     generated_splits,
     parse,
 )
@@ -22,7 +22,7 @@ from .trees import batches, encoded, with_gradients
 @given(batches)
 def test_batched_engine_matches_the_loop(programs):
     rng = torch.manual_seed(0)
-    engine = shapes_engine(4).double()
+    engine = attention_engine(4).double()
     for weight in engine.library.parameters():
         nn.init.normal_(weight, std=0.5)
     images = render(random_scenes(len(programs), rng), rng)
@@ -33,7 +33,7 @@ def test_batched_engine_matches_the_loop(programs):
     torch.testing.assert_close(fast, slow, rtol=1e-9, atol=1e-9)
 
 
-class Lopsided(Library):
+class Asymmetric(Library):
     """Tells its two inputs apart, which a product cannot, and passes maps of another shape."""
 
     def __init__(self):
@@ -47,7 +47,7 @@ class Lopsided(Library):
 @given(batches)
 def test_batching_keeps_the_order_of_inputs_for_any_library(programs):
     torch.manual_seed(0)
-    library = Lopsided()
+    library = Asymmetric()
     features = torch.randn(len(programs), 2, 5, dtype=torch.double, requires_grad=True)
     arguments = (library, torch.tensor(ARITIES), features, encoded(programs))
     fast, slow = (
@@ -59,7 +59,7 @@ def test_batching_keeps_the_order_of_inputs_for_any_library(programs):
 
 @given(batches)
 def test_with_ideal_weights_the_modules_are_the_symbolic_executor(programs):
-    library = shapes_engine(len(ATTRIBUTES)).library.requires_grad_(False)
+    library = attention_engine(len(ATTRIBUTES)).library.requires_grad_(False)
     library.move.zero_()
     library.detector.zero_()
     for index, token in enumerate(TOKENS):
@@ -71,12 +71,14 @@ def test_with_ideal_weights_the_modules_are_the_symbolic_executor(programs):
     scenes = random_scenes(len(programs), torch.Generator().manual_seed(0))
     features = scenes.flatten(2).mT.float()
     found = run_by_level(library, torch.tensor(ARITIES), features, encoded(programs))
-    exact = [cells_of(parse(p), scene[None]) for p, scene in zip(programs, scenes, strict=True)]
+    exact = [
+        evaluate_tree(parse(p), scene[None]) for p, scene in zip(programs, scenes, strict=True)
+    ]
     torch.testing.assert_close(found, torch.cat(exact).flatten(1).float())
 
 
 def test_the_number_of_module_calls_is_the_depth_and_not_the_batch():
-    engine, train, calls = shapes_engine(), generated_splits()["train"], []
+    engine, train, calls = attention_engine(), generated_splits()["train"], []
     engine.library.register_forward_hook(lambda *_: calls.append(1))
     engine(train.images[:135], train.programs)
     assert len(calls) == 5
@@ -85,19 +87,19 @@ def test_the_number_of_module_calls_is_the_depth_and_not_the_batch():
 def test_bad_batches_are_refused():
     images = torch.zeros(2, 30, 30, 3, dtype=torch.uint8)
     with pytest.raises(ValueError, match="program 1 of the batch does not parse"):
-        shapes_engine()(images, encoded([["scene"], ["and", "scene"]]))
+        attention_engine()(images, encoded([["scene"], ["and", "scene"]]))
     with pytest.raises(ValueError, match="2 images but 1 programs"):
-        shapes_engine()(images, encoded([["scene"]]))
+        attention_engine()(images, encoded([["scene"]]))
 
 
 @pytest.mark.trains
 def test_an_engine_trained_on_generated_scenes_answers_the_real_images(real_data):
     real = load_shapes(real_data("shapes_syget"))["val_iid"]
     torch.manual_seed(0)
-    engine, train, steps = shapes_engine(), generated_splits()["train"], 800
+    engine, train, steps = attention_engine(), generated_splits()["train"], 800
     optimizer = torch.optim.Adam(engine.parameters(), lr=1e-2)
     for rows in torch.randint(len(train.answers), (steps, 64)):
-        logits = engine(train.images[rows], train.programs[train.asked[rows]])
+        logits = engine(train.images[rows], train.programs[train.question_ids[rows]])
         optimizer.zero_grad()
         F.cross_entropy(logits, train.answers[rows]).backward()
         nn.utils.clip_grad_norm_(engine.parameters(), 1.0)

@@ -18,11 +18,11 @@ def test_whatever_the_weights_every_program_parses(seed, length, favourite, samp
     generator = ProgramGenerator(length=length, width=4)
     generator.writer.from_state.bias.data[TOKENS.index(favourite)] = 50.0 * (seed % 3)
     noise = gumbel((16, length, len(TOKENS)), rng) if sample else None
-    written = generator(QUESTIONS.repeat(8, 1), noise=noise)
-    for row in written.programs:
+    output = generator(QUESTIONS.repeat(8, 1), noise=noise)
+    for row in output.programs:
         parse(decode(row))
         assert (row[len(decode(row)) :] == PAD).all()
-    (written.log_prob + written.entropy).sum().backward()
+    (output.log_prob + output.entropy).sum().backward()
     assert all(weight.grad.isfinite().all() for weight in generator.parameters())
 
 
@@ -46,11 +46,11 @@ def test_samples_follow_the_stated_probabilities_which_sum_to_one():
     exact = generator(QUESTIONS[:1].repeat(len(programs), 1), programs).log_prob.exp()
     assert float(exact.sum()) == pytest.approx(1, abs=1e-5)
     count = 20_000
-    drawn = generator(QUESTIONS[:1].repeat(count, 1), noise=gumbel((count, 3, len(TOKENS)), rng))
-    seen = (drawn.programs[:, None] == programs).all(-1).float().mean(0)
+    sampled = generator(QUESTIONS[:1].repeat(count, 1), noise=gumbel((count, 3, len(TOKENS)), rng))
+    seen = (sampled.programs[:, None] == programs).all(-1).float().mean(0)
     assert ((seen - exact).abs() < 5 * (exact / count).sqrt()).all()
     entropy = -(exact * exact.log()).sum()
-    assert float(drawn.entropy.mean()) == pytest.approx(float(entropy), abs=0.05)
+    assert float(sampled.entropy.mean()) == pytest.approx(float(entropy), abs=0.05)
 
 
 def test_given_rows_are_followed_and_the_others_are_free():
@@ -85,24 +85,24 @@ def test_decoding_never_reads_a_value_back_to_the_host():
 def test_batched_decoding_is_the_equation_for_one_question():
     rng = torch.manual_seed(0)
     generator = ProgramGenerator(width=4).double()
-    writer, noise = generator.writer, gumbel((2, 7, len(TOKENS)), rng)
-    written, totals = generator(QUESTIONS, noise=noise), []
+    decoder, noise = generator.writer, gumbel((2, 7, len(TOKENS)), rng)
+    output, totals = generator(QUESTIONS, noise=noise), []
     for row, question in enumerate(QUESTIONS):
         alone, context = (part[0] for part in generator.reader(question[None, question != PAD]))
         state, token, slots, total = (context.mean(0), 0 * context[0]), PAD, 1, 0
         for place in range(7):
-            state = writer.cell(writer.embed.weight[token], state)
-            attention = (context @ writer.query(state[0]) / 8**0.5).softmax(0)
-            scores = writer.from_state(state[0]) + writer.from_words(attention @ alone)
+            state = decoder.cell(decoder.embed.weight[token], state)
+            attention = (context @ decoder.query(state[0]) / 8**0.5).softmax(0)
+            scores = decoder.from_state(state[0]) + decoder.from_words(attention @ alone)
             fits = [not slots] + [slots > 0 and slots + n <= 7 - place for n in ARITY.values()]
             log_p = scores.masked_fill(~torch.tensor(fits), -torch.inf).log_softmax(0)
             token = int((log_p + noise[row, place]).argmax())
-            assert token == written.programs[row, place]
+            assert token == output.programs[row, place]
             total, slots = total + log_p[token], max(0, slots + ARITY.get(TOKENS[token], 0) - 1)
         totals.append(total)
     weights = list(generator.parameters())
     fast, slow = (
         (each, *torch.autograd.grad(each.sum(), weights))
-        for each in (written.log_prob, torch.stack(totals))
+        for each in (output.log_prob, torch.stack(totals))
     )
     torch.testing.assert_close(fast, slow, rtol=1e-9, atol=1e-9)

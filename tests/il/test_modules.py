@@ -6,11 +6,10 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from cogbottle.il.modules import LIBRARIES, module_engine
-from cogbottle.il.networks.convolutions import TokenConvolution, convolve
+from cogbottle.il.modules import LIBRARIES, TokenConvolution, convolve, module_engine
 from cogbottle.il.networks.light_modules import Move
 from cogbottle.il.programs import ARITIES, TOKENS, generated_splits
-from cogbottle.il.recipes.shapes import new_engine
+from cogbottle.il.recipes.shapes import build_engine
 from cogbottle.il.shapes import DIRECTIONS, random_scenes, render, shift
 
 from .trees import batches, encoded, with_gradients
@@ -33,7 +32,7 @@ def assert_batching_changes_nothing(engine, images, programs):
 def test_every_shapes_engine_matches_the_loop(kind, blocks, programs):
     rng = torch.manual_seed(0)
     images = render(random_scenes(len(programs), rng), rng)
-    assert_batching_changes_nothing(new_engine(kind, blocks, 4), images, encoded(programs))
+    assert_batching_changes_nothing(build_engine(kind, blocks, 4), images, encoded(programs))
 
 
 @every_kind
@@ -55,16 +54,15 @@ def conv(layer, token, maps):
 
 
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=6), sides, sides, st.sampled_from([1, 3]))
-def test_each_way_to_convolve_is_pytorchs_convolution(tokens, height, width, size):
+def test_small_and_large_maps_get_pytorchs_convolution(tokens, height, width, size):
     torch.manual_seed(0)
     layer, shared = TokenConvolution(4, 2, 3, size), nn.Conv2d(2, 3, size, padding=size // 2)
     nn.init.normal_(layer.double().bias)
     maps = torch.randn(len(tokens), height, width, 2, dtype=torch.double, requires_grad=True)
     leaves = [maps, *layer.parameters()]
-    for batched in (layer.by_product, layer.by_token):
-        literal = torch.stack([conv(layer, t, one) for t, one in zip(tokens, maps, strict=True)])
-        found = with_gradients(batched(torch.tensor(tokens), maps), leaves)
-        torch.testing.assert_close(found, with_gradients(literal, leaves), **EXACT)
+    literal = torch.stack([conv(layer, t, one) for t, one in zip(tokens, maps, strict=True)])
+    found = with_gradients(layer(torch.tensor(tokens), maps), leaves)
+    torch.testing.assert_close(found, with_gradients(literal, leaves), **EXACT)
     literal = torch.stack([conv(shared.double(), None, one) for one in maps])
     torch.testing.assert_close(convolve(shared, maps), literal, **EXACT)
 
@@ -72,8 +70,8 @@ def test_each_way_to_convolve_is_pytorchs_convolution(tokens, height, width, siz
 def by_the_equation(kind, library, token, image, first, second):
     arity = library.arities[token]
     if kind == "vector":
-        told = torch.cat([library.embed.weight[token], first, second * (arity == 2)])
-        g1, b1, g2, b2 = library.adapt(told).chunk(4)
+        condition = torch.cat([library.embed.weight[token], first, second * (arity == 2)])
+        g1, b1, g2, b2 = library.adapt(condition).chunk(4)
         h = conv(library.inner, token, (1 + 2 * g1.tanh()) * image + b1).relu()
         return (
             (image + conv(library.outer, token, (1 + 2 * g2.tanh()) * h + b2)).relu().amax((0, 1))
@@ -93,7 +91,7 @@ def test_each_module_is_its_equation(kind, side):
     library = LIBRARIES[kind](arities, 4).double()
     library.arities, tokens = arities, torch.tensor([4, 1, 3, 2, 4])
     images = torch.randn(5, side, side, 4, dtype=torch.double)
-    first, second = (torch.randn_like(library.blank(images)) for _ in range(2))
+    first, second = (torch.randn_like(library.leaf_input(images)) for _ in range(2))
     nodes = zip(tokens.tolist(), images, first, second, strict=True)
     expected = torch.stack([by_the_equation(kind, library, *node) for node in nodes])
     torch.testing.assert_close(library(tokens, images, first, second), expected, **EXACT)
@@ -110,7 +108,7 @@ def test_a_light_block_can_shift_exactly(direction):
 
 @every_kind
 def test_the_arithmetic_is_linear_in_batch_size_and_program_length(kind):
-    engine, images = new_engine(kind, "published", 4), generated_splits()["train"].images
+    engine, images = build_engine(kind, "published", 4), generated_splits()["train"].images
 
     def flops(batch, length):
         chain = ["above"] * (length - 1) + ["scene"]

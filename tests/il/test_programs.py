@@ -13,11 +13,17 @@ from cogbottle.il.programs import (
     encode,
     execute,
     generated_splits,
+    ground_truth_program,
     parse,
     question_only_accuracy,
-    true_program,
 )
-from cogbottle.il.shapes import ATTRIBUTES, OOD_TEMPLATES, TRAIN_TEMPLATES, fill, random_scenes
+from cogbottle.il.shapes import (
+    ATTRIBUTES,
+    OOD_TEMPLATES,
+    TRAIN_TEMPLATES,
+    random_scenes,
+    template_questions,
+)
 
 STEPS = {"above": (-1, 0), "below": (1, 0), "left_of": (0, -1), "right_of": (0, 1)}
 
@@ -36,9 +42,9 @@ def test_the_executor_agrees_with_walking_the_grid():
     scenes = random_scenes(30, torch.Generator().manual_seed(0))
     listed = scenes.tolist()
     for template in TRAIN_TEMPLATES | OOD_TEMPLATES:
-        for question in fill(template):
+        for question in template_questions(template):
             expected = [walk(question, scene) for scene in listed]
-            assert execute(true_program(question), scenes).tolist() == expected, question
+            assert execute(ground_truth_program(question), scenes).tolist() == expected, question
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Tokens', 'PLACES', 'ENTRIES', 'Vectors', 'LIGHT_LIBRARIES', 'Move', 'LightTensorLibrary', 'LightTensorFiLMLibrary',
-           'LightVectorLibrary', 'AnywhereHead', 'light_engine']
+           'LightVectorLibrary', 'LogSumExpHead', 'light_engine']
 
 # %% ../../../nbs/ch2_il/networks/light_modules.ipynb #25db9be9
 from collections.abc import Callable
@@ -25,14 +25,13 @@ PLACES = GRID**2
 class Move(nn.Module):
     "Average each cell with its neighbours, by weights of the token's own."
 
-    shifts: Float[Tensor, "9 81"]
-    gain = 10.0  # these few weights must travel far, and this lets them keep pace
+    gain = 10.0  # scales the kernel's logits, so that they learn as fast as the other weights
 
     def __init__(self, tokens: int) -> None:
         super().__init__()
         self.kernel = nn.Parameter(torch.eye(9)[4] / self.gain + 0.05 * torch.randn(tokens, 9))
         shifts = F.unfold(torch.eye(PLACES).view(-1, 1, GRID, GRID), 3, padding=1)
-        self.register_buffer("shifts", shifts.permute(1, 2, 0).flatten(1), persistent=False)
+        self.shifts = nn.Buffer(shifts.permute(1, 2, 0).flatten(1), persistent=False)
 
     def forward(self, tokens: Tokens, maps: Features) -> Features:
         matrices = (self.gain * self.kernel).softmax(-1) @ self.shifts
@@ -57,7 +56,7 @@ class LightTensorLibrary(Library):
         hidden = torch.baddbmm(inner_bias, x, self.inner.index_select(0, tokens)).relu()
         return F.relu(x + torch.baddbmm(outer_bias, hidden, self.outer.index_select(0, tokens)))
 
-# %% ../../../nbs/ch2_il/networks/light_modules.ipynb #e621a385
+
 class LightTensorFiLMLibrary(Library):
     "Tensor-FiLM-NMN: one residual block, which each token adapts."
 
@@ -89,7 +88,7 @@ class LightVectorLibrary(Library):
         self.place_code = nn.Parameter(6 * torch.eye(PLACES).repeat(1, ENTRIES // PLACES))
         nn.init.normal_(self.adapt.weight, std=0.5)
 
-    def blank(self, features: Features) -> Vectors:
+    def leaf_input(self, features: Features) -> Vectors:
         return features.new_ones(len(features), ENTRIES)
 
     def forward(
@@ -103,7 +102,7 @@ class LightVectorLibrary(Library):
         return torch.amax(self.move(tokens, 2 * spread[..., None]) * found * code, dim=1)
 
 # %% ../../../nbs/ch2_il/networks/light_modules.ipynb #13d3d273
-class AnywhereHead(nn.Module):
+class LogSumExpHead(nn.Module):
     "Score yes by the evidence in any cell of a map, or in any entry of a vector."
 
     def __init__(self, channels: int | None) -> None:
@@ -129,5 +128,5 @@ LIGHT_LIBRARIES: dict[str, Callable[[int, int], Library]] = {
 
 def light_engine(kind: str, channels: int = 16) -> Engine:
     "An untrained engine for SHAPES, with light modules of that kind."
-    head = AnywhereHead(None if kind == "vector" else channels)
+    head = LogSumExpHead(None if kind == "vector" else channels)
     return Engine(CellStem(channels), LIGHT_LIBRARIES[kind](len(ARITIES), channels), head, ARITIES)

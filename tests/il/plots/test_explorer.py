@@ -8,9 +8,15 @@ from cogbottle.cli.commands import main
 from cogbottle.il.agents import Agents
 from cogbottle.il.generator import ProgramGenerator
 from cogbottle.il.plots.explorer import explain, explore, module_output, numbered_scene, true_answer
-from cogbottle.il.programs import TOKENS, encode, execute, parse, true_program
-from cogbottle.il.recipes.shapes import new_engine
-from cogbottle.il.shapes import OOD_TEMPLATES, TRAIN_TEMPLATES, fill, in_words, render
+from cogbottle.il.programs import TOKENS, encode, execute, ground_truth_program, parse
+from cogbottle.il.recipes.shapes import build_engine
+from cogbottle.il.shapes import (
+    OOD_TEMPLATES,
+    TRAIN_TEMPLATES,
+    question_text,
+    render,
+    template_questions,
+)
 from cogbottle.lab.errors import UsageError
 
 KINDS = [(m, b) for m in ("tensor", "vector", "tensor-film") for b in ("light", "published")]
@@ -19,7 +25,7 @@ KINDS = [(m, b) for m in ("tensor", "vector", "tensor-film") for b in ("light", 
 def new_agents(modules="attention", blocks="light"):
     torch.manual_seed(0)
     generator = ProgramGenerator(length=3, spectral_norm=True)  # short trees draw quickly
-    return Agents(generator, new_engine(modules, blocks))
+    return Agents(generator, build_engine(modules, blocks))
 
 
 @pytest.fixture
@@ -44,7 +50,7 @@ def test_every_engine_is_drawn_and_left_as_it_was(modules, blocks):
 def test_the_root_s_output_is_what_the_engine_answers_from(modules, blocks):
     engine, program = (
         new_agents(modules, blocks).engine.eval(),
-        true_program(("red", "above", "blue")),
+        ground_truth_program(("red", "above", "blue")),
     )
     image = render(numbered_scene(1)[None], torch.Generator())
     root = module_output(engine, engine.stem(image), parse(program))
@@ -53,11 +59,13 @@ def test_the_root_s_output_is_what_the_engine_answers_from(modules, blocks):
 
 
 def test_the_true_answer_is_the_executor_s():
-    questions = [q for template in (*TRAIN_TEMPLATES, *OOD_TEMPLATES) for q in fill(template)]
+    questions = [
+        q for template in (*TRAIN_TEMPLATES, *OOD_TEMPLATES) for q in template_questions(template)
+    ]
     for number, question in enumerate(questions):
         scene = numbered_scene(number)
-        expected = bool(execute(true_program(question), scene[None]))
-        assert true_answer(in_words(question).split(), scene) is expected
+        expected = bool(execute(ground_truth_program(question), scene[None]))
+        assert true_answer(question_text(question).split(), scene) is expected
 
 
 @pytest.mark.parametrize("text", ["is", "red", "red circle", "is a circle left a square", "above"])
@@ -79,9 +87,9 @@ def test_untidy_typing_reads_like_clean(widget):
         ("is a purple shape red", "'purple'"),
         ("is a <b>circle</b> red", "'&lt;b&gt;circle&lt;/b&gt;'"),
         ("is a <pad> red", "'&lt;pad&gt;'"),
-        ("", "Type a question"),
-        (" ? ", "Type a question"),
-        ("red " * 12, "the limit is 11"),
+        ("", "1 to 11 words, not 0"),
+        (" ? ", "1 to 11 words, not 0"),
+        ("red " * 12, "1 to 11 words, not 12"),
     ],
 )
 def test_a_mistake_is_named_and_the_widget_carries_on(widget, text, message):

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cogbottle.il.datasets.clevr_programs import FUNCTIONS, execute, to_prefix
+from cogbottle.il.datasets.clevr_gqa import to_prefix
+from cogbottle.il.datasets.clevr_programs import CLEVR_ARITY, execute
 from cogbottle.lab.errors import UsageError
 
 # From left to right, and from back to front.
@@ -70,7 +71,7 @@ def test_a_scene_without_relationships_says_so():
         execute(f"count relate[left] {CUBE}".split(), {"objects": SCENE["objects"]})
 
 
-@given(st.lists(st.sampled_from(list(FUNCTIONS)), max_size=4))
+@given(st.lists(st.sampled_from(list(CLEVR_ARITY)), max_size=4))
 def test_any_tokens_give_an_answer_or_a_usage_error(tokens):
     try:
         answer = execute([*tokens, "scene"], SCENE)
@@ -142,4 +143,4 @@ def test_every_real_answer_is_reproduced(real_data):
             expected = ("no", "yes")[answer] if isinstance(answer, bool) else str(answer)
             assert execute(program, scenes[question["split"], question["image_index"]]) == expected
             used.update(program)
-    assert used == set(FUNCTIONS)
+    assert used == set(CLEVR_ARITY)

@@ -15,7 +15,7 @@ from cogbottle.cli.catalogue import find_recipe
 from cogbottle.cli.commands import main
 from cogbottle.data.images.features import load_backbone
 from cogbottle.il.datasets.clevr_gqa import CATEGORIES
-from cogbottle.il.recipes.clevr import RECIPE
+from cogbottle.il.recipes.clevr_gqa import CLEVR_RECIPE as RECIPE
 from cogbottle.lab.errors import UsageError
 from cogbottle.lab.records.results import read_record
 from cogbottle.lab.training.recipe import Run
@@ -102,8 +102,8 @@ def test_a_training_question_needs_its_answer(run, clevr, edited):
 
 def test_transmission_holds_every_true_program_and_a_fresh_sample(small, clevr):
     trainer = RECIPE.trainer(override(RECIPE.settings, small), Run("il", data=clevr))
-    known = set(trainer.known.nonzero()[:, 0].tolist())
-    samples = [trainer.to_transmit(generation).tolist() for generation in range(6)]
+    known = set(trainer.il.known.nonzero()[:, 0].tolist())
+    samples = [trainer.il.transmit_ids(generation).tolist() for generation in range(6)]
     assert all(len(set(rows)) == 2 + 3 and known < set(rows) for rows in samples)
     assert set().union(*samples) == set(range(6))
 
@@ -112,19 +112,22 @@ def test_each_question_is_shown_its_own_image(small, clevr, backbone):
     trainer = RECIPE.trainer(override(RECIPE.settings, small), Run("il", data=clevr))
     paths = [clevr / "images/train" / e.image for e in trainer.corpus.splits["train"].examples]
     literal = load_backbone(backbone)(paths, torch.device("cpu"))
-    rows = trainer.rows(trainer.known_examples, trainer.settings.true_share)
-    shown = trainer.batch()[0].images.float()
+    rows = trainer.il.sample(trainer.il.known_examples, trainer.settings.true_share, 0)
+    shown = trainer.il.batch()[0].images.float()
     torch.testing.assert_close(shown, literal[rows], rtol=2e-3, atol=1e-4)
     assert not torch.allclose(literal[0], literal[-1], rtol=2e-3, atol=1e-4)
 
 
 def test_batches_that_are_read_ahead_are_those_of_their_steps(small, clevr):
     trainer = RECIPE.trainer(override(RECIPE.settings, small), Run("il", data=clevr))
-    for trainer.now in (0, 1, 2, 9, 10, 3):
-        rows, batch = trainer.rows(trainer.known_examples, 0.05), trainer.examples()
-        assert torch.equal(batch.answers, trainer.train.answers[rows])
-        assert (batch.images.numpy() == trainer.features[trainer.train.images[rows]]).all()
-        assert list(trainer._ahead) == [trainer.now + 1, trainer.now + 2]
+    for step in (0, 1, 2, 9, 10, 3):
+        rows, batch = (
+            trainer.il.sample(trainer.il.known_examples, 0.05, step),
+            trainer.il.load_batch(step),
+        )
+        assert torch.equal(batch.answers, trainer.il.train.answers[rows])
+        assert (batch.images.numpy() == trainer.features[trainer.il.train.images[rows]]).all()
+        assert list(trainer._pending) == [step + 1, step + 2]
     trainer.close()
 
 
@@ -237,8 +240,8 @@ def test_the_model_learns_to_look_and_loads_without_its_data(run, clevr, out, ba
     red = load_backbone(backbone)([clevr / "images/val/CLEVR_val_000000.png"], torch.device("cpu"))
     shutil.rmtree(clevr.parent)
     state = torch.get_rng_state()
-    (reply,) = load_model(out).ask(["  IS there a RED thing ?"], red)
-    assert reply == (("exist", "filter_color[red]", "scene"), "yes")
+    (prediction,) = load_model(out).ask(["  IS there a RED thing ?"], red)
+    assert prediction == (("exist", "filter_color[red]", "scene"), "yes")
     assert torch.equal(state, torch.get_rng_state())
 
 

@@ -15,7 +15,7 @@ from cogbottle.il.datasets.shapes_syget import (
     training_notes,
 )
 from cogbottle.il.programs import WORDS, decode, execute
-from cogbottle.il.shapes import COLOURS, OOD_TEMPLATES, SHAPES, TRAIN_TEMPLATES, in_words
+from cogbottle.il.shapes import COLOURS, OOD_TEMPLATES, SHAPES, TRAIN_TEMPLATES, question_text
 from cogbottle.lab.errors import UsageError
 from cogbottle.lab.records.digests import one_command
 from cogbottle.lab.training.runs import run_recipe
@@ -45,7 +45,7 @@ def test_a_clean_folder(folder):
     train = load_shapes(folder)["train"]
     assert decode(train.questions[1], WORDS) == "is a red shape left of a green shape".split()
     assert decode(train.programs[1]) == "and red scene left_of green scene".split()
-    assert train.asked.tolist() == [0, 1, 2] * 4
+    assert train.question_ids.tolist() == [0, 1, 2] * 4
 
 
 def test_which_folders_are_recognised(folder):
@@ -108,7 +108,7 @@ def test_a_wrong_answer_lowers_the_agreement(folder):
 
 def test_a_file_that_is_wrong_throughout_does_not_flood_the_report(folder):
     (folder / "train.output").write_text("1\n" * 12)
-    assert check_shapes(folder)["problems"][5:] == ["train.output has 7 more such lines"]
+    assert check_shapes(folder)["problems"][5:] == ["train.output has 7 more like these"]
 
 
 def test_unequal_lengths_are_named(folder):
@@ -156,7 +156,7 @@ def test_a_split_without_images_gets_scenes_and_answers_that_fit(folder):
     (note,) = training_notes(folder)
     assert note.startswith("train has no images") and "generated scenes" in note
     train = load_shapes(folder)["train"]
-    pairs = zip(train.programs[train.asked], read_scenes(train.images), strict=True)
+    pairs = zip(train.programs[train.question_ids], read_scenes(train.images), strict=True)
     assert [int(execute(decode(p), scene[None])) for p, scene in pairs] == train.answers.tolist()
 
 
@@ -175,7 +175,7 @@ def test_generated_questions_have_the_real_templates_and_wording(real_data):
         questions = [tuple(t for t in program if t not in ("and", "scene")) for program in programs]
         assert Counter("".join(kinds.get(t, "T") for t in q) for q in questions) == templates
         real = [" ".join(decode(row, WORDS)) for row in splits[name].questions]
-        assert list(map(in_words, questions)) == real
+        assert list(map(question_text, questions)) == real
 
 
 def test_training_reads_the_files_once_and_again_when_they_change(folder, monkeypatch):
