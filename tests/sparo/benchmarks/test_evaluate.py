@@ -18,7 +18,7 @@ from cogbottle.lab.errors import UsageError
 from cogbottle.lab.records.results import read_record, scores
 from cogbottle.sparo import create_clip
 from cogbottle.sparo.benchmarks import metrics
-from cogbottle.sparo.benchmarks.evaluate import CLIP_VOCABULARY, Evaluator, evaluate_clip
+from cogbottle.sparo.benchmarks.evaluate import Evaluator, evaluate_clip
 from cogbottle.sparo.benchmarks.folders import benchmark_digests, find_benchmarks
 from cogbottle.sparo.benchmarks.metrics import (
     candidates,
@@ -379,7 +379,7 @@ def test_clips_vocabulary_always_means_clips_tokenizer():
     texts = [
         open_clip.get_model_config(name).get("text_cfg", {}) for name in open_clip.list_models()
     ]
-    usual = [text for text in texts if text.get("vocab_size") == CLIP_VOCABULARY]
+    usual = [text for text in texts if text.get("vocab_size") == open_clip.CLIPTextCfg.vocab_size]
     assert len(usual) > 50
     for text in usual:
         assert not any(value for key, value in text.items() if "tokenizer" in key or "hf_" in key)
