@@ -146,13 +146,16 @@ def _is_plain(value: object) -> bool:
     return value is None or isinstance(value, int | float)
 
 
-def create_untrained(architecture: str, options: dict[str, Any], setting: str = "backbone") -> Any:
-    "The network with random weights. Reads no file and fetches nothing."
+def create_untrained(
+    architecture: str, options: dict[str, Any], setting: str = "backbone", nested: bool = False
+) -> Any:
+    "The network with random weights. Reads no file and fetches nothing. `nested` allows dicts."
     import timm
 
     require_name(setting, re.sub(r"\.[\w-]+$", "", str(architecture)), timm.list_models())
     for option, value in options.items():
-        if option.startswith(("pretrained", "checkpoint", "cache")) or not _is_plain(value):
+        values = [*value.items()] if nested and isinstance(value, dict) else value
+        if option.startswith(("pretrained", "checkpoint", "cache")) or not _is_plain(values):
             raise UsageError(f"the {setting}'s option {option} is not allowed: it is {value!r}")
     try:
         return timm.create_model(architecture, pretrained=False, **options)

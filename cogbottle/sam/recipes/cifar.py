@@ -34,14 +34,9 @@ from ...lab.records.results import Record, format_table, summary
 from ...lab.training.recipe import Recipe, Run
 from ...lab.training.settings import restated, setting
 from ..measuring import forgetting, logits_before_and_after
+from . import classifier
 from . import classifier_models as models
-from cogbottle.sam.recipes.classifier import (
-    ARMS,
-    ClassifierTrainer,
-    ImageData,
-    learning_rate,
-    sam_options,
-)
+from .classifier import ClassifierTrainer, ImageData
 from .methods import SAM_VARIANTS
 
 PRESETS = tomllib.loads((files("cogbottle.sam.recipes") / "cifar.toml").read_text("utf-8"))
@@ -179,7 +174,7 @@ RECIPE = Recipe(
     name="sam-cifar10",
     summary="Does OBF beat SAM on a small vision transformer, or when fine-tuning?",
     settings=CifarSettings(),
-    arms={**ARMS, "decay": "the optimizer alone, with tuned weight decay"},
+    arms={**classifier.ARMS, "decay": "the optimizer alone, with tuned weight decay"},
     default_arms=("plain", "sam", "obf"),
     metrics={
         "accuracy": "accuracy on the test images, at the end of training or at the early stop",
@@ -237,7 +232,8 @@ class ForgettingMeter:
         if step not in self.steps:
             return
         trainer, s, pairs = self.trainer, self.trainer.settings, []
-        options = sam_options(s, trainer.method, learning_rate(s, step, trainer.steps))
+        lr = classifier.learning_rate(s, step, trainer.steps)
+        options = classifier.sam_options(s, trainer.method, lr)
         loss_fn = options.get("perturb_loss", trainer.loss_fn)
         for some in self.indices.split(trainer.micro_batch):
             x, y = trainer.batch("train", some)
@@ -262,10 +258,8 @@ def forgetting_trainer(settings: ForgettingSettings, run: Run) -> ClassifierTrai
         advice = "or leave it out of --arms"
         raise UsageError(f"arm {run.arm} needs batch_size={needed} or more; {advice}")
     given = vars(models.resolve_init(settings)) | {"m": SIZES[run.arm]}
-    shared = CifarSettings(
-        **{f.name: given[f.name] for f in fields(CifarSettings) if f.name in given}
-    )
-    trainer = ClassifierTrainer(shared, run, settings.method, CifarData)
+    shared = {each.name: given[each.name] for each in fields(CifarSettings) if each.name in given}
+    trainer = ClassifierTrainer(CifarSettings(**shared), run, settings.method, CifarData)
     trainer.callbacks.append(ForgettingMeter(trainer, settings))
     return trainer
 

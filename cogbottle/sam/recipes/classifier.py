@@ -40,25 +40,25 @@ ARMS = {
 
 
 def learning_rate(settings: ClassifierSettings, step: int, steps: int) -> float:
-    "A straight rise to `lr`, then a straight fall to `lr * lr_end` at the last step."
-    rising = round(settings.warmup * steps)
-    if step < rising:
-        return settings.lr * step / rising
-    fallen = (step - rising) / max(steps - 1 - rising, 1)
-    return settings.lr * (1 - fallen * (1 - settings.lr_end))
+    "Linear warm-up to `lr`, then linear decay to `lr * lr_end` at the last step."
+    warmup = round(settings.warmup * steps)
+    if step < warmup:
+        return settings.lr * step / warmup
+    progress = (step - warmup) / max(steps - 1 - warmup, 1)
+    return settings.lr * (1 - progress * (1 - settings.lr_end))
 
 
 def sam_options(settings: ClassifierSettings, method: str, lr: float) -> dict[str, Any]:
     "The method's options for `sam_backward`, at the learning rate `lr`."
     s = settings
-    height = max(lr / s.lr - s.lr_end, 0) / (1 - s.lr_end)  # 1 at the peak, 0 at the final rate
+    factor = max(lr / s.lr - s.lr_end, 0) / (1 - s.lr_end)  # 1 at the peak, 0 at the final rate
     if method == "random":
         rho = s.rho_random
     elif method.endswith("obf"):
         rho = s.rho_asam if method == "asam-obf" else s.rho_obf
     else:
         peak, end = (s.rho_asam, s.rho_asam_end) if method == "asam" else (s.rho, s.rho_end)
-        rho = peak * (end + (1 - end) * height)
+        rho = peak * (end + (1 - end) * factor)
     obf = OBF(s.asam_obf_gamma if method == "asam-obf" else s.obf_gamma, probs=s.loss)
     normalized = s.gsam_obf_normalized if method == "gsam-obf" else s.gsam_normalized
     return methods.method_options(method, rho, s.m, obf, s.gsam_alpha, normalized, s.adaptive)

@@ -301,7 +301,7 @@ def build_model(settings: ClassifierSettings, crop: Crop | None = None) -> Any:
 
     network, classes = network_of(settings), settings.classes or 10
     options = network.options | {"num_classes": classes}
-    model = backbones.create_untrained(network.architecture, options, "model")
+    model = backbones.create_untrained(network.architecture, options, "model", nested=True)
     if network.architecture.startswith("vit_") and not model.patch_embed.num_patches:
         raise UsageError(f"image_size={network.image_size} is smaller than one patch")
     is_vit = isinstance(model, VisionTransformer) and model.pos_embed is not None

@@ -243,11 +243,8 @@ def imagenet_table(record: Record) -> str:
 
 
 def imagenet_trainer(settings: models.ClassifierSettings, run: Run) -> ClassifierTrainer:
-    s, method = (
-        settings_for(models.resolve_init(settings), run.arm),
-        run.arm.removeprefix("resnet-"),
-    )
-    return ClassifierTrainer(s, run, method, ImageNetData, keep_head=True)
+    s = settings_for(models.resolve_init(settings), run.arm)
+    return ClassifierTrainer(s, run, run.arm.removeprefix("resnet-"), ImageNetData, keep_head=True)
 
 
 def imagenet_model(settings: models.ClassifierSettings, arm: str) -> Any:

@@ -85,9 +85,8 @@ def model_files(model: str) -> tuple[Path, list[Path]]:
         patterns = {"allow_patterns": [*WEIGHT_FILES, *CONFIG_FILES], "ignore_patterns": ["*/*"]}
         with _quiet_transformers(f"find model={model}, as a folder or on the Hugging Face hub"):
             folder = Path(hub.snapshot_download(model.removeprefix("hf-hub:"), **patterns))
-    if not (
-        weights := sorted(folder.glob(WEIGHT_FILES[0])) or sorted(folder.glob(WEIGHT_FILES[1]))
-    ):
+    weights = sorted(folder.glob(WEIGHT_FILES[0])) or sorted(folder.glob(WEIGHT_FILES[1]))
+    if not weights:
         raise UsageError(
             f"model={model} has no model.safetensors; other formats can run code, and are not read"
         )
@@ -123,10 +122,8 @@ def _configure(config: Any, tokenizer: Any, classes: Sequence[str], max_length: 
 
 # %% ../../../nbs/ch3_sam/recipes/text.ipynb #8db56592
 def _add_lora(network: Any, rank: int, head: Sequence[str]) -> Any:
-    peft, conv = (
-        _import_extra("peft"),
-        _import_extra("transformers.pytorch_utils").Conv1D,
-    )  # GPT-2's linear layer
+    peft = _import_extra("peft")
+    conv = _import_extra("transformers.pytorch_utils").Conv1D  # GPT-2's linear layer
     layers = {
         name: layer
         for name, layer in network.named_modules()
@@ -348,9 +345,8 @@ class TextTrainer(Trainer):
         speed_up([self.model], s, run.device)
 
         self.weights = [weight for weight in self.model.parameters() if weight.requires_grad]
-        self.optimizer = _optimizer(
-            self.model, s, s.decay if run.arm == "decay" else s.weight_decay
-        )
+        decay = s.decay if run.arm == "decay" else s.weight_decay
+        self.optimizer = _optimizer(self.model, s, decay)
         self.precision, self.stopping = Precision(s, run.device), EarlyStopping(self.model)
         self.loss_fn = methods.classification_loss(s.loss)
         rho = s.rho_obf if run.arm == "obf" else s.rho
@@ -395,17 +391,17 @@ class TextTrainer(Trainer):
         scored = [name for name in self.splits if name != "train"]
         return {f"{name} texts": self.clean.splits[name].digest() for name in scored}
 
-    def inputs(self, split: Texts, indices: Tensor) -> dict[str, Tensor]:
+    def encode(self, split: Texts, indices: Tensor) -> dict[str, Tensor]:
         batch = self.model.tokenize([split.texts[index] for index in indices.tolist()])
         return {name: self.run.to_device(part) for name, part in batch.items()}
 
     def step(self, step: int) -> Mapping[str, Tensor]:
-        s, run, rising = self.settings, self.run, round(self.settings.warmup * self.steps)
-        height = min((step + 1) / (rising + 1), (self.steps - step) / max(self.steps - rising, 1))
+        s, run, warmup = self.settings, self.run, round(self.settings.warmup * self.steps)
+        factor = min((step + 1) / (warmup + 1), (self.steps - step) / max(self.steps - warmup, 1))
         for group in self.optimizer.param_groups:
-            group["lr"] = group["peak"] * height
+            group["lr"] = group["peak"] * factor
         indices = run.batch(step, s.batch_size, len(self.train.texts))
-        x, y = self.inputs(self.train, indices), run.to_device(self.train.labels[indices])
+        x, y = self.encode(self.train, indices), run.to_device(self.train.labels[indices])
         self.optimizer.zero_grad()
         loss = methods.backward(
             run.arm, self.options, self.model, self.loss_fn, x, y, run.world, self.precision
@@ -419,7 +415,7 @@ class TextTrainer(Trainer):
         order = torch.tensor([len(text) for text in split.texts[:most]]).argsort(stable=True)
 
         def is_correct(indices: Tensor) -> Tensor:
-            predicted: Tensor = self.model(**self.inputs(split, indices)).argmax(1).cpu()
+            predicted: Tensor = self.model(**self.encode(split, indices)).argmax(1).cpu()
             return predicted == split.labels[indices]
 
         batches = order.split(4 * self.settings.batch_size)  # of like length, so little is padding

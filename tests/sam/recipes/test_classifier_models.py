@@ -195,6 +195,26 @@ def test_a_record_cannot_make_timm_read_a_file():
         RECIPE.model(RECIPE.preset(described=described), "plain")
 
 
+def test_a_stored_network_may_have_nested_options():
+    network = {"architecture": "test_resnet", "image_size": 8, "mean": [0], "std": [1]}
+    described = json.dumps(network | {"options": {"block_args": {"attn_layer": "se"}}})
+    assert RECIPE.model(RECIPE.preset(described=described), "plain").layer1[0].se is not None
+
+
+def test_a_folder_that_is_no_finished_run_is_refused_with_advice(tmp_path):
+    with pytest.raises(UsageError, match="holds no finished run"):
+        RECIPE.recorded(RECIPE.preset(init=str(tmp_path)))
+    save_vit(tmp_path)
+    with pytest.raises(UsageError, match="give init=local-dir:"):
+        RECIPE.recorded(RECIPE.preset(init=str(tmp_path)))
+
+
+def test_a_network_that_timm_cannot_recompute_is_refused(data):
+    settings = RECIPE.preset(**BRIEF, model="dla46_c", recompute=True)
+    with pytest.raises(UsageError, match="cannot recompute dla46_c"):
+        RECIPE.trainer(settings, Run("plain", data=data))
+
+
 def test_the_probe_is_scikit_learns_logistic_regression():
     torch.manual_seed(0)
     labels = torch.arange(60) % 3
@@ -248,6 +268,15 @@ def test_imagenet_holds_a_test_set_out_of_a_lone_folder_and_notes_its_caps(tmp_p
     assert (len(train), len(test), len(train | test)) == (27, 3, 30)
     notes = recipe.trainer(replace(settings, limit=2), Run("plain", data=data)).notes
     assert "using 2 of the 3 images of V1; limit=0 uses them all" in notes
+
+
+def test_imagenet_says_when_a_lone_folder_leaves_nothing_to_train_or_to_test_on(tmp_path):
+    recipe, run = find_recipe("sam-imagenet"), Run("plain", data=noise(tmp_path))
+    settings = recipe.preset(**BRIEF, model="test_resnet", image_size=16)
+    with pytest.raises(UsageError, match="none is left to train on"):
+        recipe.trainer(replace(settings, test_share=0.99), run)
+    notes = recipe.trainer(replace(settings, test_share=0.0), run).notes
+    assert notes == ["there is no val/, so accuracy is measured on the training images"]
 
 
 def test_imagenet_takes_its_own_indices_and_refuses_positions(data):

@@ -54,7 +54,7 @@ def test_a_step_takes_the_gradient_of_the_definition(trainer, arm, words):
     rho, ascent = (0.2, OBF(probs="sigmoid")) if arm == "obf" else (0.3, built.loss_fn)
     expected = 0
     for group in built.run.batch(0, 8, len(built.train.texts)).split(2):
-        model, x, y = deepcopy(built.model), built.inputs(built.train, group), built.train.labels
+        model, x, y = deepcopy(built.model), built.encode(built.train, group), built.train.labels
         weights = [weight for weight in model.parameters() if weight.requires_grad]
         ascent_gradient = torch.autograd.grad(ascent(model(**x), y[group]), weights)
         for weight, part in zip(weights, ascent_gradient, strict=True):
