@@ -147,14 +147,14 @@ sparo-shapes metrics: [retrieval, hard_negatives, zero_shot, linear_probe, relat
   familiar_calibrated, pure_slots, kept_all, kept_1_same, kept_2_same, kept_4_same, kept_8_same,
   kept_16_same, kept_1_other, kept_2_other, kept_4_other, kept_8_other, kept_16_other, kept_1_random,
   kept_2_random, kept_4_random, kept_8_random, kept_16_random]
-sparo-frozen arms: [cls, gap, mlp, attn, sparo]
+sparo-frozen arms: [cls, gap, sparo, attn, mixed, mlp]
 sparo-frozen settings: [device, checkpoint_seconds, tensorboard, backbone, image_size, classes,
   labels, label_column, split_lists, limit, scored, validation, test, steps, batch_size, lr_cls,
   lr_gap, lr_mlp, lr_attn, lr_sparo, weight_decay, slots, slot_dim, attn_dim, zero_bias, heads,
   cache, described]
 sparo-frozen presets: [quick, full]
 sparo-frozen metrics: [accuracy, accuracy_validation, accuracy_train, parameters]
-sparo-clip arms: [cls, gap, sparo]
+sparo-clip arms: [cls, gap, sparo, attn, mixed]
 sparo-clip settings: [device, checkpoint_seconds, tensorboard, bf16, fp16, channels_last, compile,
   recompute, model, slots, slot_dim, attn_dim, separate_values, group_size, zero_bias, gap_both,
   image_size, patch, context_length, width, layers, patch_dropout, sources, hold_out, split,

@@ -38,4 +38,4 @@ def test_edited_orphaned_and_missing_modules_are_caught(exported):
     package["cogbottle/lab/orphan.py"] = ""
     del package["cogbottle/lab/training/loop.py"]
     names = [Path(name).stem for name in stale(package, exported)]
-    assert names == ["errors", "loop", "orphan"]
+    assert names == ["errors", "orphan", "loop"]

@@ -188,7 +188,8 @@ def test_a_recipe_misplaces_no_tensor(tiny, name, arm):
 
 def test_iterated_learning_draws_its_noise_on_the_device(small, monkeypatch):
     recipe, settings, data = small("il-gqa")
-    wanted, rand, devices = recipe.trainer(settings, Run("il", data=data)).noise(4), torch.rand, []
+    wanted = recipe.trainer(settings, Run("il", data=data)).il.noise(4)
+    rand, devices = torch.rand, []
 
     def watched(*shape, **options):
         devices.append((drawn := rand(*shape, **options)).device)
@@ -197,7 +198,7 @@ def test_iterated_learning_draws_its_noise_on_the_device(small, monkeypatch):
     with pretend_gpu():
         trainer = recipe.trainer(settings, Run("il", device=META, data=data))
         monkeypatch.setattr(torch, "rand", watched)
-        assert torch.equal(trainer.noise(4).cpu(), wanted) and devices == [META]
+        assert torch.equal(trainer.il.noise(4).cpu(), wanted) and devices == [META]
 
 
 def test_a_failure_loses_no_other_part():

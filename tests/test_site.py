@@ -137,7 +137,7 @@ def test_code_can_be_copied_and_the_notebook_downloaded(root, tab, address):
     tab.context.grant_permissions(["clipboard-read", "clipboard-write"])
     tab.goto(address + LESSON)
     tab.locator(".code-copy-button:visible").first.click()
-    assert tab.evaluate("navigator.clipboard.readText()").startswith("def slope(")
+    assert tab.evaluate("navigator.clipboard.readText()").startswith("def gradient(")
     with tab.expect_download() as download:
         tab.click("text=Download this notebook")
     assert download.value.path().read_bytes() == (root / LESSON).with_suffix(".ipynb").read_bytes()

@@ -43,7 +43,7 @@ def first_step(small):
         recipe, settings, data = small(name, *words)
         torch.manual_seed(0)
         trainer, made = recipe.trainer(settings, Run(arm, data=data)), []
-        precision = getattr(trainer, "engine", trainer).precision
+        precision = (trainer.il.engine_optimizer if name == "il-clevr" else trainer).precision
         precision.scaler._init_scale = 64.0  # the first few steps would overflow, and be skipped
         for layer in trainer.model.modules():
             if (

@@ -33,7 +33,7 @@ from cogbottle.il.datasets.clevr_gqa import (
     closure_folder,
     gqa_files,
 )
-from ..il.datasets.shapes_syget import check_shapes, is_shapes
+from ..il.datasets.shapes_syget import check_shapes, shapes_splits
 from ..lab.errors import UsageError, require_folder
 from ..lab.records.results import format_table
 
@@ -92,6 +92,10 @@ def check_pairs(layout: layouts.Layout, folder: Path) -> dict[str, Any]:
     return report | {"splits_without_images": list(without_images)}
 
 
+def _is_text_set(path: Path) -> bool:
+    return is_text_tables(path) and not is_class_folders(path)
+
+
 def _is_caption_list(path: Path) -> bool:
     "Whether `path` has a list of captions, or else a table that must have been meant as one."
     found = layouts.LISTS.find(path)
@@ -101,7 +105,7 @@ def _is_caption_list(path: Path) -> bool:
 Kinds = dict[str, tuple[Callable[[Path], object], Callable[..., dict[str, Any]]]]
 
 KINDS: Kinds = {  # description: how to recognise it, and how to check it
-    "SHAPES-SyGeT (train.query, train.output, ...)": (is_shapes, check_shapes),
+    "SHAPES-SyGeT (train.query, train.output, ...)": (shapes_splits, check_shapes),
     "CLEVR (questions/CLEVR_train_questions.json, ...)": (clevr_folder, check_clevr),
     "CLOSURE (or_mat_val.json, ...)": (closure_folder, check_closure),
     "GQA (train_balanced_questions.json, ...)": (gqa_files, check_gqa),
@@ -114,7 +118,7 @@ KINDS: Kinds = {  # description: how to recognise it, and how to check it
     if layout is not layouts.LISTS
 }
 LOOSE_KINDS: Kinds = {
-    "labelled texts (train.csv, with text and label)": (is_text_tables, check_text_tables),
+    "labelled texts (train.csv, with text and label)": (_is_text_set, check_text_tables),
     layouts.LISTS.description: (_is_caption_list, partial(check_pairs, layouts.LISTS)),
     "class folders (train/cat/001.jpg, ...)": (is_class_folders, check_class_folders),
 }

@@ -8,9 +8,10 @@ __all__ = ['TEXT_COLUMNS', 'CLASS_COLUMNS', 'TextOptions', 'Row', 'Texts', 'Text
 
 # %% ../../nbs/data/texts.ipynb #0ec2630c
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 from unicodedata import normalize
@@ -18,16 +19,16 @@ from unicodedata import normalize
 import torch
 from torch import Tensor
 
-from .files import SPLITS, find_file, read_lines, split_of, strictest_split
-from .images.class_folders import is_class_folders
-from cogbottle.data.tables import (
-    IMAGE_COLUMNS,
-    LABEL_COLUMNS,
-    NoHeader,
-    Table,
-    find_column,
-    normalize_label,
+from . import tables
+from cogbottle.data.files import (
+    SPLITS,
+    check_report,
+    find_file,
+    read_lines,
+    split_of,
+    strictest_split,
 )
+from .tables import LABEL_COLUMNS, NoHeader, Table
 from ..lab.errors import UsageError
 from ..lab.records.digests import cached_per_command, digest
 from ..lab.training.recipe import derive_seed
@@ -53,124 +54,111 @@ class TextOptions:
     @property
     def columns(self) -> tuple[Sequence[str], Sequence[str]]:
         "The names that the column of texts may have, and those of the column of labels."
-        return (
-            [self.text_column] if self.text_column else TEXT_COLUMNS,
-            [self.label_column] if self.label_column else CLASS_COLUMNS,
-        )
+        texts = [self.text_column] if self.text_column else TEXT_COLUMNS
+        return texts, [self.label_column] if self.label_column else CLASS_COLUMNS
 
-# %% ../../nbs/data/texts.ipynb #f438a791
-def _paths(folder: Path) -> list[Path]:
+
+def _table_files(folder: Path) -> list[Path]:
     return [p for p in sorted(folder.glob("[!.~]*")) if p.suffix.lower() in (".csv", ".tsv")]
 
 
-def _open(path: Path, request: TextOptions) -> Table:
+def _open(path: Path, options: TextOptions) -> Table:
     try:
-        return Table(path, *request.columns, free_text=request.columns[0])
+        return Table(path, *options.columns, free_text=options.columns[0])
     except NoHeader as error:
         first = next(filter(None, read_lines(path)), "")[:80]
         advice = "name its columns with text_column= and label_column="
         raise NoHeader(f"{error}; it begins {first!r}: {advice}") from error
 
 
-def _has_texts(path: Path, request: TextOptions) -> bool:
+def _has_column(path: Path, names: Sequence[str]) -> bool:
     with suppress(NoHeader):
-        return bool(Table(path, request.columns[0]))
-    return find_column(read_lines(path)[:1], request.columns[0]) is not None
+        return bool(Table(path, names))
+    return tables.find_column(read_lines(path)[:1], names) is not None  # as its only one
 
 
-def _training_table(folder: Path, request: TextOptions) -> Table:
-    if request.table:
-        if not (path := find_file([folder, Path()], str(Path(request.table).expanduser()))):
-            raise UsageError(f"table={request.table} is not a file, either in {folder} or here")
-        return _open(path, request)
-    paths = _paths(folder)
-    named = [path for path in paths if split_of(path.stem) == "train"]
-    tables, refusals = [], []
-    for path in named or [path for path in paths if not split_of(path.stem)]:
+def _training_table(folder: Path, options: TextOptions) -> Table:
+    if options.table:
+        if not (path := find_file([folder, Path()], str(Path(options.table).expanduser()))):
+            raise UsageError(f"table={options.table} is not a file, either in {folder} or here")
+        return _open(path, options)
+    splits = {path: split_of(path.stem) for path in _table_files(folder)}
+    wanted = "train" if "train" in splits.values() else None
+    found, errors = [], []
+    for path in (path for path in splits if splits[path] == wanted):
         try:
-            tables.append(_open(path, request))
+            found.append(_open(path, options))
         except NoHeader as error:
-            refusals.append(error)
-    if len(tables) > 1:
-        names = ", ".join(table.path.name for table in tables)
+            errors.append(error)
+    if len(found) > 1:
+        names = ", ".join(table.path.name for table in found)
         raise UsageError(f"say which table in {folder} to train on: table= one of {names}")
-    if not tables:
+    if not found:
         missing = UsageError(f"{folder} has no CSV or TSV table to train on, such as train.csv")
-        raise next(iter(refusals), missing)
-    return tables[0]
+        raise next(iter(errors), missing)
+    return found[0]
 
 
-def _tables(folder: Path, request: TextOptions, notes: list[str]) -> dict[str, Table]:
-    tables = {"train": _training_table(folder, request)}
-    for path in _paths(folder):
-        split = split_of(path.stem)
-        if split is None or split == "train" or path.samefile(tables["train"].path):
+def _table_of_each_split(folder: Path, options: TextOptions, notes: list[str]) -> dict[str, Table]:
+    found = {"train": _training_table(folder, options)}
+    for path in _table_files(folder):
+        split = split_of(path.stem) or "train"
+        if split == "train" or path.samefile(found["train"].path):
             continue
         try:
-            table = _open(path, request)
+            other = found.setdefault(split, _open(path, options)).path
         except NoHeader:
-            if not _has_texts(path, request):
+            if not _has_column(path, options.columns[0]):
                 raise
             notes.append(f"{path.name} has no column of labels, so it is not scored")
             continue
-        if (other := tables.setdefault(split, table)) is not table:
-            raise UsageError(
-                f"{other.path.name} and {path.name} in {folder} are both the {split} split: "
-                "move or rename one"
-            )
-    return tables
+        if other != path:
+            both = f"{other.name} and {path.name} in {folder} are both the {split} split"
+            raise UsageError(f"{both}: move or rename one")
+    return found
 
-# %% ../../nbs/data/texts.ipynb #ccc21716
+# %% ../../nbs/data/texts.ipynb #f438a791
 class Row(NamedTuple):
     text: str
     label: str
     where: str
 
     @property
-    def text_key(self) -> str:
+    def key(self) -> str:
+        "What duplicates of the text have in common."
         return " ".join(self.text.casefold().split())
 
-    @property
-    def label_key(self) -> str:
-        return self.label.casefold()
 
-
-def _rows(table: Table, split: str, request: TextOptions) -> Iterator[tuple[str, Row]]:
-    texts, labels = (table.column(names) or 0 for names in request.columns)
-    if texts == labels:
-        raise UsageError(f"column {table.header[texts]} of {table.path} cannot be text and label")
-    splits = None if table.split_column in (texts, labels) else table.split_column
-    for line, cells in table.rows:
-        where = f"line {line} of {table.path.name}"
-        cell = split if splits is None else cells[splits] or split
-        if not (stated := split_of(cell)):
-            raise UsageError(f"{where}: the split is {cell!r}, not train, validation or test")
-        text = normalize("NFC", cells[texts].replace("\r\n", "\n"))
-        sign = "-" if cells[labels].startswith("-") else ""
-        label = sign + normalize_label(cells[labels].removeprefix(sign))
-        yield strictest_split(split, stated), Row(text, label, where)
-
-
-def _read(folder: Path, request: TextOptions, notes: list[str]) -> dict[str, list[Row]]:
+def _read_rows(folder: Path, options: TextOptions, notes: list[str]) -> dict[str, list[Row]]:
     found, blank = defaultdict[str, list[Row]](list), list[Row]()
-    for named, table in _tables(folder, request, notes).items():
-        texts, labels = (table.header[table.column(names) or 0] for names in request.columns)
-        notes += [*table.notes, f"the texts are column {texts}, and the labels column {labels}"]
-        for split, row in _rows(table, named, request):
-            (found[split] if row.text and row.label else blank).append(row)
+    for split, table in _table_of_each_split(folder, options, notes).items():
+        texts, labels = (table.column(names) or 0 for names in options.columns)
+        text_name, label_name = table.header[texts], table.header[labels]
+        if texts == labels:
+            raise UsageError(f"column {text_name} of {table.path} cannot be text and label")
+        notes += table.notes
+        notes.append(f"the texts are column {text_name}, and the labels column {label_name}")
+        splits = None if table.split_column in (texts, labels) else table.split_column
+        for line, cells in table.rows:
+            where = f"line {line} of {table.path.name}"
+            stated = tables.parse_split(split if splits is None else cells[splits] or split, where)
+            sign = "-" if cells[labels].startswith("-") else ""
+            label = sign + tables.normalize_label(cells[labels].removeprefix(sign))
+            row = Row(normalize("NFC", cells[texts].replace("\r\n", "\n")), label, where)
+            (found[strictest_split(split, stated)] if row.text and label else blank).append(row)
     if blank:
         notes.append(f"left out, without text or label: {len(blank):,}, such as {blank[0].where}")
     if not found["train"]:
         raise UsageError(f"{folder} has no labelled text to train on")
-    trained = {row.label for row in found["train"]}
-    if {row.label for row in found["test"]} == {"-1"} - trained != set():  # as GLUE hides them
+    trained, tested = ({row.label for row in found[split]} for split in ("train", "test"))
+    if tested == {"-1"} and "-1" not in trained:  # as GLUE hides them
         notes.append("every test label is -1, so those texts are not scored")
         del found["test"]
     return {split: rows for split, rows in found.items() if rows}
 
 
-def _classes(rows: dict[str, list[Row]], notes: list[str]) -> dict[str, str]:
-    "Each class's commonest spelling among the training rows, by its key and in order."
+def _classes(rows: dict[str, list[Row]], notes: list[str]) -> list[str]:
+    "Each class's commonest spelling among the training rows, in order."
     names: dict[str, str] = {}
     for label, _ in Counter(row.label for row in rows["train"]).most_common():
         if (first := names.setdefault(label.casefold(), label)) != label:
@@ -181,62 +169,59 @@ def _classes(rows: dict[str, list[Row]], notes: list[str]) -> dict[str, str]:
             f"the {count:,} training texts have {len(names):,} distinct labels, such as {first!r}: "
             "a classifier needs two or more classes, with several texts each; check label_column="
         )
-    for row in (row for some in rows.values() for row in some if row.label_key not in names):
-        raise UsageError(f"{row.where}: no training text has the label {row.label!r}")
-    order = sorted(names, key=int) if all(map(str.isdecimal, names)) else sorted(names)
-    return {key: names[key] for key in order}
+    for row in chain(*rows.values()):
+        if row.label.casefold() not in names:
+            raise UsageError(f"{row.where}: no training text has the label {row.label!r}")
+    return [names[key] for key in tables.sort_classes(names)]
 
-# %% ../../nbs/data/texts.ipynb #f0ecb107
+# %% ../../nbs/data/texts.ipynb #ccc21716
 def _stratified(rows: Sequence[Row]) -> list[list[Row]]:
-    "The copies of each text, in that order."
+    "The duplicates of each text, in stratified order."
     copies, by_class = defaultdict[str, list[Row]](list), defaultdict[str, list[str]](list)
-    for row in sorted(rows, key=lambda row: (row.label_key, row.text)):
-        copies[row.text_key].append(row)
+    for row in sorted(rows, key=lambda row: (row.label.casefold(), row.text)):
+        copies[row.key].append(row)
     for key in sorted(copies, key=derive_seed):
-        by_class[copies[key][0].label_key].append(key)
-    places = {
+        by_class[copies[key][0].label.casefold()].append(key)
+    positions = {
         key: (rank + derive_seed(key, "place") % 1000 / 1000) / len(keys) if rank else 0.0
         for keys in by_class.values()
         for rank, key in enumerate(keys)
     }
-    return [copies[key] for key in sorted(places, key=places.__getitem__)]
+    return [copies[key] for key in sorted(positions, key=positions.__getitem__)]
 
 
-def _separate(rows: dict[str, list[Row]], notes: list[str]) -> None:
-    "Keep a text that is in several splits only in the last of them."
-    later: set[str] = set()
-    for split in filter(rows.__contains__, reversed(SPLITS)):
-        if shared := [row for row in rows[split] if row.text_key in later]:
-            rows[split] = [row for row in rows[split] if row.text_key not in later]
+def _remove_overlap(rows: dict[str, list[Row]], notes: list[str]) -> None:
+    "Keep a text that is in several splits only in the strictest."
+    seen: set[str] = set()
+    for split in (split for split in reversed(SPLITS) if split in rows):
+        if shared := [row for row in rows[split] if row.key in seen]:
+            rows[split] = [row for row in rows[split] if row.key not in seen]
             if not rows[split]:
                 raise UsageError(f"every {split} text is also in another split: remove the copies")
-            notes.append(
-                f"left out of {split}, as they are also scored: {len(shared):,} texts, "
-                f"such as {shared[0].where}"
-            )
-        later.update(row.text_key for row in rows[split])
+            which = f"{len(shared):,} texts, such as {shared[0].where}"
+            notes.append(f"left out of {split}, as they are also scored: {which}")
+        seen.update(row.key for row in rows[split])
 
 
 def _hold_out(rows: dict[str, list[Row]], shares: dict[str, float], notes: list[str]) -> None:
     groups = _stratified(rows["train"])
-    total, classes = len(groups), len({group[0].label_key for group in groups})
+    total, classes = len(groups), len({group[0].label.casefold() for group in groups})
     for split, share in shares.items():
         if (kept := len(groups) - max(round(share * total), 1)) < classes:
-            raise UsageError(
-                f"{total} distinct texts in {classes} classes are too few for a {split} split"
-            )
-        groups, cut = groups[:kept], [row for group in groups[kept:] for row in group]
+            texts = f"{total} distinct texts in {classes} classes"
+            raise UsageError(f"{texts} are too few for a {split} split")
+        groups, cut = groups[:kept], list(chain(*groups[kept:]))
         if split == "test" and split in rows:
             notes.append("the texts once held out as the test split still stay out of training")
-            continue
-        rows[split] = cut
-        notes.append(f"{len(cut):,} training texts are held out as the {split} split")
-    rows["train"] = [row for group in groups for row in group]
+        else:
+            rows[split] = cut
+            notes.append(f"{len(cut):,} training texts are held out as the {split} split")
+    rows["train"] = list(chain(*groups))
 
-# %% ../../nbs/data/texts.ipynb #967ceed6
+
 @dataclass(frozen=True)
 class Texts:
-    "Texts, and the class number of each."
+    "Texts, and the class index of each."
 
     texts: list[str]
     labels: Tensor
@@ -257,53 +242,47 @@ class TextSplits:
 
 @cached_per_command
 def read_texts(
-    folder: Path, request: TextOptions, held_out: tuple[str, ...] | None = None
+    folder: Path, options: TextOptions, held_out: tuple[str, ...] | None = None
 ) -> TextSplits:
-    "The splits of the tables in `folder`. `held_out` repeats the choice of an earlier reading."
+    "The splits of the tables in `folder`. `held_out` repeats the choice of an earlier run."
     notes: list[str] = []
-    rows = _read(folder, request, notes)
+    rows = _read_rows(folder, options, notes)
     classes = _classes(rows, notes)
-    _separate(rows, notes)
+    _remove_overlap(rows, notes)
     if "validation" in rows and "test" not in rows:
         rows["test"] = rows.pop("validation")
         notes.append("there is no test split, so the validation texts are scored as one")
-    shares = {"test": 0.1, "validation": request.validation}
+    shares = {"test": 0.1, "validation": options.validation}
     if held_out is None:
         held_out = tuple(split for split, share in shares.items() if share and split not in rows)
     _hold_out(rows, {split: shares[split] for split in held_out}, notes)
-    if 0 < request.limit < (count := len(rows["train"])):
-        rows["train"] = rows["train"][: request.limit]
-        notes.append(f"training on {request.limit:,} of {count:,} texts; limit=0 uses them all")
-    numbers, splits = {key: number for number, key in enumerate(classes)}, {}
-    for split in filter(rows.__contains__, SPLITS):
-        labels = torch.tensor([numbers[row.label_key] for row in rows[split]])
+    if 0 < options.limit < (count := len(rows["train"])):
+        rows["train"] = rows["train"][: options.limit]
+        notes.append(f"training on {options.limit:,} of {count:,} texts; limit=0 uses them all")
+    indices, splits = {name.casefold(): index for index, name in enumerate(classes)}, {}
+    for split in sorted(rows, key=SPLITS.index):
+        labels = torch.tensor([indices[row.label.casefold()] for row in rows[split]])
         splits[split] = Texts([row.text for row in rows[split]], labels)
-    return TextSplits(splits, list(classes.values()), list(dict.fromkeys(notes)), held_out)
+    return TextSplits(splits, classes, list(dict.fromkeys(notes)), held_out)
 
-# %% ../../nbs/data/texts.ipynb #265fb9eb
+
 def is_text_tables(folder: Path) -> bool:
-    "Whether `folder` has a table of texts and labels, and is not a set of images."
-    for path in _paths(folder):
+    "Whether `folder` has a table of texts and labels that names no images."
+    for path in _table_files(folder):
         with suppress(UsageError):
-            names_images = _open(path, TextOptions()).column(IMAGE_COLUMNS) is not None
-            return not (names_images or is_class_folders(folder))
+            return _open(path, TextOptions()).column(tables.IMAGE_COLUMNS) is None
     return False
 
 
 def check_text_tables(folder: Path) -> dict[str, Any]:
     "What `cogbottle data check` reports: the splits as `sam-text` makes them by default."
     try:
-        read, problems = read_texts(folder, TextOptions()), []
+        read = read_texts(folder, TextOptions())
     except UsageError as error:
-        read, problems = TextSplits({}, [], [], ()), [str(error)]
+        return check_report("text-table", 0, {}, [str(error)], [])
     splits = {
-        name: {"examples": len(some.texts), "classes": len(some.labels.unique())}
-        for name, some in read.splits.items()
+        name: {"examples": len(split.texts), "classes": len(split.labels.unique())}
+        for name, split in read.splits.items()
     }
-    return {
-        "kind": "text-table",
-        "examples": sum(split["examples"] for split in splits.values()),
-        "splits": splits,
-        **{"splits_without_images": [], "checked": 0, "agreement": None},
-        **{"problems": problems, "notes": read.notes},
-    }
+    examples = sum(split["examples"] for split in splits.values())
+    return check_report("text-table", examples, splits, [], read.notes)

@@ -154,9 +154,8 @@ def run_by_level(
         leaf_rows = torch.arange(len(below), len(inputs), device=nodes.device)
         first = torch.where(arity > 0, arity.cumsum(0) - arity, leaf_rows)
         second = first + (arity == 2)
-        below = library(
-            tokens, images, inputs.index_select(0, first), inputs.index_select(0, second)
-        )
+        pair = inputs.index_select(0, first), inputs.index_select(0, second)
+        below = library(tokens, images, *pair)
     return below
 
 # %% ../../nbs/ch2_il/l03_engine.ipynb #6c06c620

@@ -93,9 +93,6 @@ def iterate(
     elif listener_steps != 0:
         raise ValueError("listener_steps needs a learn_listener phase")
     _check(phases, limits)
-    plan = islice(
-        schedule(_require_count("generations", generations, 1), limits),
-        _require_count("start", start),
-        None,
-    )
+    whole = schedule(_require_count("generations", generations, 1), limits)
+    plan = islice(whole, _require_count("start", start), None)
     return (Step(g, phase, step, phases[phase](g, step)) for g, phase, step in plan)

@@ -113,12 +113,10 @@ def generate(
     "A program for each question, and the decoder's state before each of its tokens."
     token, open_slots = torch.full_like(targets[:, 0], PAD), torch.ones_like(targets[:, 0])
     tokens, states = [], []
-    for place, (target, step_noise) in enumerate(
-        zip(targets.unbind(1), noise.unbind(1), strict=True)
-    ):
+    for place, target in enumerate(targets.unbind(1)):
         state = decoder.step(token, state)
         with torch.no_grad():
-            scores = decoder(state[0][:, None], memory)[0][:, 0] + step_noise
+            scores = decoder(state[0][:, None], memory)[0][:, 0] + noise[:, place]
             allowed = allowed_tokens(open_slots, targets.shape[1] - place, arities)
             chosen = scores.where(allowed, -torch.inf).argmax(-1)
             token = target.where(target != PAD, chosen)
@@ -138,9 +136,8 @@ def score_programs(
     allowed = allowed_tokens(1 + change.cumsum(1) - change, remaining, arities)
     log_p = scores.where(allowed, -torch.inf).log_softmax(-1)
     entropy = -(log_p.exp() * log_p.where(allowed, 0)).sum((1, 2))
-    return GeneratorOutput(
-        programs, log_p.gather(2, programs[..., None]).sum((1, 2)), entropy, attention
-    )
+    log_prob = log_p.gather(2, programs[..., None]).sum((1, 2))
+    return GeneratorOutput(programs, log_prob, entropy, attention)
 
 # %% ../../nbs/ch2_il/l05_generator.ipynb #fa580480
 class ProgramGenerator(nn.Module):
@@ -172,9 +169,8 @@ class ProgramGenerator(nn.Module):
         summary = (contextual * is_word[..., None]).sum(1) / is_word.sum(1, keepdim=True)
         state = (summary, torch.zeros_like(summary))
         memory = self.writer.precompute(embedded, contextual, is_word)
-        targets = (
-            questions.new_full((len(questions), self.length), PAD) if targets is None else targets
-        )
+        if targets is None:
+            targets = questions.new_full((len(questions), self.length), PAD)
         noise = summary.new_zeros(1, self.length, 1) if noise is None else noise
         with parametrize.cached():  # normalise the weights once, not once a token
             programs, states = generate(self.writer, state, memory, self.arities, targets, noise)

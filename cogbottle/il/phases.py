@@ -235,8 +235,8 @@ def learn_engine(state: TrainingState, generation: int, step: int) -> Losses:
     return {"answer_loss": loss}
 
 # %% ../../nbs/ch2_il/l09_phases.ipynb #ff5e51f0
-def train_step(state: TrainingState, step: int) -> Step[Losses]:
-    "Take step number `step` of the run, in whichever phase it falls."
+def train_step(state: TrainingState, step: int) -> tuple[str, int, Losses]:
+    "Take step number `step` of the run. Gives its phase, its number within that, and its losses."
     if state.schedule is None or step != state.global_step + 1:
         settings, iterates = state.settings, state.run.arm == "il"
         state.schedule = iterate(
@@ -251,4 +251,5 @@ def train_step(state: TrainingState, step: int) -> Step[Losses]:
             start=step,
         )
     state.global_step = step
-    return next(state.schedule)
+    taken = next(state.schedule)
+    return taken.phase, taken.step, taken.result

@@ -8,7 +8,7 @@ __all__ = ['ARITY', 'PAD', 'TOKENS', 'ARITIES', 'WORDS', 'MAX_TOKENS', 'MAX_WORD
            'question_only_accuracy']
 
 # %% ../../nbs/ch2_il/l02_programs.ipynb #9b50ce19
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -29,7 +29,7 @@ from cogbottle.il.shapes import (
     sample_questions,
     shift,
 )
-from ..lab.errors import require_name
+from ..lab.errors import UsageError, require_name
 
 ARITY = {"scene": 0, "and": 2} | dict.fromkeys([*ATTRIBUTES, *DIRECTIONS], 1)
 
@@ -48,16 +48,16 @@ class Tree(NamedTuple):
         return f"{self.token}({', '.join(map(str, self.inputs))})" if self.inputs else self.token
 
 
-def parse(program: Sequence[str]) -> Tree:
+def parse(program: Sequence[str], arity: Mapping[str, int] = ARITY) -> Tree:
     "The tree that `program` spells. Read backwards, a token's inputs are always ready for it."
     stack: list[Tree] = []
     for token in reversed(program):
-        require_name("token", token, ARITY)
-        if len(stack) < ARITY[token]:
-            raise ValueError(f"{' '.join(program)!r} does not parse: {token!r} lacks an input")
-        stack.append(Tree(token, tuple(stack.pop() for _ in range(ARITY[token]))))
+        require_name("token", token, arity)
+        if len(stack) < arity[token]:
+            raise UsageError(f"{' '.join(program)!r} does not parse: {token!r} lacks an input")
+        stack.append(Tree(token, tuple(stack.pop() for _ in range(arity[token]))))
     if len(stack) != 1:
-        raise ValueError(f"{' '.join(program)!r} does not parse: it has {len(stack)} roots")
+        raise UsageError(f"{' '.join(program)!r} does not parse: it has {len(stack)} roots")
     return stack[0]
 
 # %% ../../nbs/ch2_il/l02_programs.ipynb #3de0c7bf

@@ -82,3 +82,8 @@ def test_every_answer_of_the_real_samples_is_reproduced(check, real_data):
     assert brief(*check(clevr)) == (0, "clevr", 1160, 1160, 1.0)
     assert brief(*check(closure, "--scenes", clevr / SCENES)) == (0, "closure", 602, 602, 1.0)
     assert brief(*check(real_data("gqa"))) == (0, "gqa", 2, 0, None)
+
+
+def test_a_folder_of_no_known_kind_gets_the_list_of_kinds(check, tmp_path):
+    status, error = check(tmp_path)
+    assert status == 2 and "holds no data set" in error and "webdataset shards" in error

@@ -9,9 +9,9 @@ from PIL import Image
 from cogbottle.data.captions.coco import (
     CATEGORIES,
     check_sugarcrepe,
-    is_sugarcrepe,
     read_coco,
     read_sugarcrepe,
+    sugarcrepe_files,
 )
 from cogbottle.data.images.imagenet import (
     NAMES,
@@ -118,7 +118,7 @@ def test_sugarcrepe_tells_a_sample_of_coco_from_a_lost_image(data):
 
 def test_a_clone_of_sugarcrepes_repository_reads(data):
     move(data, {"sugar_crepe": "clone/data", "coco/val2017": "clone/data/coco/images/val2017"})
-    assert is_sugarcrepe(data / "clone") and not is_sugarcrepe(data / "coco")
+    assert sugarcrepe_files(data / "clone") and not sugarcrepe_files(data / "coco")
     assert len(read_sugarcrepe(data / "clone").items) == 14
 
 

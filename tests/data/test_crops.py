@@ -51,6 +51,6 @@ def test_a_view_depends_on_its_seed_and_not_on_the_workers_or_the_order(tmp_path
     assert alone[0].equal(alone[3]) and not alone[0].equal(alone[2])
     many = CroppedImages(paths, Crop(8), workers=4)
     many.prefetch(indices.flip(0), seeds.flip(0))
-    assert many(indices, seeds).equal(alone) and not many.begun
+    assert many(indices, seeds).equal(alone) and not many.pending
     with pytest.raises(UsageError, match="2.png"):  # only now that it is asked for
         many(torch.tensor([2]))

@@ -59,7 +59,7 @@ def cache(tmp_path):
 
 def test_features_are_extracted_once_and_equal_the_backbones(images, frozen, cache, capsys):
     first = cached_features(images, frozen, CPU, cache)
-    assert "the features of 9 images need 14.2 kB of disk" in capsys.readouterr().err
+    assert "the features of 9 images need 14.2kB of disk" in capsys.readouterr().err
     second = cached_features(images, frozen, CPU, cache)
     assert (frozen.network.seen, capsys.readouterr().err) == (9, "")
     assert isinstance(second, np.memmap) and not second.flags.writeable
@@ -98,7 +98,7 @@ def test_content_decides_and_not_names_sizes_or_times(frozen, network, cache, tm
     assert features_of("moved", "red", time=5) == red and network.seen == 2
 
 
-@pytest.mark.parametrize("stop_at, redone", [(0, 9), (2, 9), (6, 5)])
+@pytest.mark.parametrize("stop_at, redone", [(0, 9), (2, 7), (6, 3), (8, 3)])
 def test_an_interrupted_extraction_resumes(images, frozen, network, cache, stop_at, redone):
     network.stop_at = stop_at
     with pytest.raises(KeyboardInterrupt):
@@ -121,7 +121,7 @@ def test_of_two_callers_only_one_extracts(images, frozen, cache):
 def test_too_little_disk_is_refused_before_any_work(images, frozen, cache, monkeypatch):
     usage = shutil.disk_usage(images[0].parent)._replace(free=1000)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
-    with pytest.raises(UsageError, match=r"need 14.2 kB of disk .* is free; .* cache=DIR"):
+    with pytest.raises(UsageError, match=r"need 14.2kB of disk .* is free; .* cache=DIR"):
         cached_features(images, frozen, CPU, cache)
     assert frozen.network.seen == 0
 
@@ -182,7 +182,8 @@ def test_a_backbone_that_cannot_be_had_gets_one_line(monkeypatch):
 
     monkeypatch.setattr(timm, "create_model", unreachable)
     with pytest.raises(
-        UsageError, match=r"^cannot load backbone=resnet101 \(OSError: no route\);.*$"
+        UsageError,
+        match=r"^cannot load backbone=resnet101 \(OSError: no route and a page of advice\);.*$",
     ):
         load_backbone("resnet101")
     with pytest.raises(UsageError, match="did you mean 'resnet50'"):

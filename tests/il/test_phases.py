@@ -149,7 +149,7 @@ def test_the_arms_get_the_same_true_programs_and_steps():
     )
     assert not il.ground_truth.equal(state_of(seed=1).ground_truth)
     plain, iterated = (
-        [train_step(state, step).phase for step in range(il.settings.steps)]
+        [train_step(state, step)[0] for step in range(il.settings.steps)]
         for state in (baseline, il)
     )
     assert plain == ["interact"] * len(iterated)

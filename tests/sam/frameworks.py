@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from tests.sam.definition import error, flat, literal_steps
+from tests.sam.literal import error, flat, literal_steps
 
 PAGE = Path(__file__).parents[2] / "docs/frameworks.md"
 PRINTED = {"rho": 0.05, "m": 2}

@@ -254,3 +254,10 @@ def test_a_model_from_scratch_logs_no_warning(caplog):
 def test_what_cannot_work_is_refused_with_the_reason(name, options, message):
     with pytest.raises(UsageError, match=message):
         create_clip(name, **options)
+
+
+def test_with_one_seed_mixed_starts_from_sparos_own_heads():
+    sparo, mixed = tiny("sparo"), tiny("mixed")
+    for tower in ("visual", "text"):
+        heads = getattr(mixed, tower).readout.heads
+        assert_close(heads.state_dict(), getattr(sparo, tower).readout.state_dict())

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Part', 'Row', 'CAPTION_COLUMNS', 'SHARDS', 'COCO', 'LISTS', 'LAYOUTS', 'hash64', 'CaptionList', 'caption_table',
-           'is_list', 'read_list', 'files_in', 'find_lists', 'Layout', 'find_layout']
+           'is_list', 'read_list', 'files_in', 'Layout', 'find_layout']
 
 # %% ../../../nbs/data/captions/layouts.ipynb #ecdccda6
 import os
@@ -301,7 +301,7 @@ def _read_coco(path: Path, root: Path) -> list[CaptionList]:
     return [CaptionList(path, coco.paths[0].parent, rows)]
 
 
-def find_lists(folder: Path, depth: int = 2) -> list[Path]:
+def _find_lists(folder: Path, depth: int = 2) -> list[Path]:
     "The lists of captions in `folder` or, if it has none, in the folders below it."
     candidates = files_in(folder, ".csv", ".tsv", ".txt", ".token", ".json", ".jsonl")
     if found := list(filter(is_list, candidates)):
@@ -309,11 +309,11 @@ def find_lists(folder: Path, depth: int = 2) -> list[Path]:
         found = [path for path in found if ".lemma." not in path.name] or found
         return sorted(found, key=lambda path: ".token" not in path.name)
     below = subfolders(folder).values() if depth else ()
-    return [path for inner in below for path in find_lists(inner, depth - 1)]
+    return [path for inner in below for path in _find_lists(inner, depth - 1)]
 
 
-def _find_lists_or_tables(folder: Path) -> list[Path]:
-    return find_lists(folder) or list(filter(Path.is_file, files_in(folder, ".csv", ".tsv")))
+def _find_any_list(folder: Path) -> list[Path]:
+    return _find_lists(folder) or list(filter(Path.is_file, files_in(folder, ".csv", ".tsv")))
 
 
 class Layout(NamedTuple):
@@ -323,14 +323,15 @@ class Layout(NamedTuple):
     description: str  # for the message that no layout fits
     find: Callable[[Path], list[Path]]  # its files in a folder; none, if it has another layout
     read: Callable[[Path, Path], Sequence[Part]]  # one of those files, given `--data`
+    suffix: str | None = None  # by which a file that `sources` names is known to have this layout
 
 
-SHARDS = Layout("webdataset", "webdataset shards (00000.tar, ...)", _find_shards, _read_shard)
-COCO = Layout("coco", "COCO captions (annotations/captions_val2017.json)", _find_coco, _read_coco)
+SHARDS = Layout("webdataset", "webdataset shards (00000.tar)", _find_shards, _read_shard, ".tar")
+COCO = Layout("coco", "COCO (annotations/captions_val2017.json)", _find_coco, _read_coco, ".json")
 LISTS = Layout(
     "caption-list",
-    "a list of captions (train.csv, with filepath and title; TSV or JSON lines)",
-    _find_lists_or_tables,
+    "a list of captions (train.csv, with filepath and title)",
+    _find_any_list,
     read_list,
 )
 LAYOUTS = [SHARDS, COCO, LISTS]
@@ -339,8 +340,8 @@ LAYOUTS = [SHARDS, COCO, LISTS]
 def find_layout(source: Path) -> tuple[Layout, list[Path]]:
     "The layout of a folder, or of one file, and its files."
     if source.is_file():
-        is_coco = source.suffix.lower() == ".json" and not is_list(source)
-        return SHARDS if source.suffix.lower() == ".tar" else COCO if is_coco else LISTS, [source]
+        layout = next((each for each in LAYOUTS if each.suffix == source.suffix.lower()), LISTS)
+        return LISTS if layout is COCO and is_list(source) else layout, [source]
     for layout in LAYOUTS:
         if found := layout.find(source):
             return layout, found

@@ -202,8 +202,8 @@ class _Fetcher:
             paths = [find_val2017(self.folder) or paths[0]]
         return list(filter(_is_present, paths))
 
-    def get_parts(self, source: Source, password: str) -> None:
-        _merge_into(self.folder, self.staging / "ready")  # an earlier command may have begun to
+    def plan(self, source: Source, password: str) -> tuple[list[Part], list[Part]]:
+        "The missing parts: those that can be fetched, and those that lack a file of the user's."
         wanted, left_out, notes = list[Part](), list[Part](), list[str]()
         for part in source.parts:
             present = self.present(part)
@@ -216,25 +216,26 @@ class _Fetcher:
         if (left_out and not self.copies) or (wanted and source.encrypted and not password):
             raise UsageError(f"to get {self.name}, {source.needs}")
         for file in (file for part in wanted for file in part.files() if file.name in self.copies):
-            with self.verified(replace(file, checksum="")):  # which is quick
+            with self.verified(replace(file, checksum="")):  # by its size, which is quick
                 pass
-        if source.url_list:  # whose parts are shards, too many to name
+        if source.url_list:  # its parts are shards, too many to name
             share = f"{len(wanted):,} of the {len(source.parts):,} files"
             notes = [f"{self.folder} lacks {share} of {source.summary}"]
-        notes += [f"{part.into}/ is left out: it needs {part.file.name}" for part in left_out]
-        if wanted and source.encrypted and not shutil.which("unzip"):
-            notes += [
-                "without the program unzip, decrypting will take days: it is worth installing"
-            ]
-        for note in notes:
+        for note in notes + [f"{p.into}/ is left out: it needs {p.file.name}" for p in left_out]:
             self.say(note)
-        wanted.sort(key=lambda part: part.file.name not in self.copies)  # these need no network
+        return sorted(wanted, key=lambda part: part.file.name not in self.copies), left_out
+
+    def get_parts(self, source: Source, password: str) -> None:
+        _merge_into(self.folder, self.staging / "ready")  # an earlier command may have begun to
+        wanted, left_out = self.plan(source, password)
+        if wanted and source.encrypted and not shutil.which("unzip"):
+            self.say("without the program unzip, decrypting will take days: it is worth installing")
         for number, part in enumerate(wanted, 1):
             self.copy(part) if part.how == "copy" else self.unpack(part, password)
             if all(later.file.name != part.file.name for later in wanted[number:]):
                 (self.staging / part.file.name).unlink(missing_ok=True)  # room for the next
-        for path in () if left_out else list(self.staging.iterdir()):  # made needless by --from
-            if path.name != "lock":
+        if not left_out:  # what remains, such as half a download, was made needless by --from
+            for path in set(self.staging.iterdir()) - {self.staging / "lock"}:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
 
     def copy(self, part: Part) -> None:

@@ -16,7 +16,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..files import find_file
+from ..files import check_report, find_file, reading
 from ...lab.errors import UsageError
 
 _NUMPY = (
@@ -27,9 +27,9 @@ _NUMPY = (
 )
 
 
-class _PlainUnpickler(pickle.Unpickler):
+class _RestrictedUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        class Inert:  # made anew each time, since a pickle can alter a class that it is given
+        class Stub:  # made anew each time, since a pickle can alter a class that it is given
             def __init__(self, *arguments: Any) -> None:
                 self.arguments = arguments
 
@@ -39,16 +39,16 @@ class _PlainUnpickler(pickle.Unpickler):
         if (module, name) == ("_codecs", "encode"):  # how Python 3 writes bytes in protocol 2
             return lambda text, encoding: str.encode(text, "latin1")
         if f"{module.replace('._core', '.core')}.{name}" in _NUMPY:
-            return Inert
+            return Stub
         raise pickle.UnpicklingError(f"it asks to run {module}.{name}, which is refused")
 
-# %% ../../../nbs/data/images/cifar.ipynb #51d90316
-def _text(word: Any) -> Any:
-    return word.decode("latin1") if isinstance(word, bytes) else word
+
+def _text(value: Any) -> Any:
+    return value.decode("latin1") if isinstance(value, bytes) else value
 
 
-def _whole_numbers(saved: Any) -> NDArray[Any]:
-    "The array that a list of numbers or a stand-in describes."
+def _integer_array(saved: Any) -> NDArray[Any]:
+    "The array that a list of numbers or a stub describes."
     if isinstance(saved, list) and all(type(number) is int for number in saved):
         return np.array(saved, dtype=np.int64)
     if hasattr(saved, "state"):
@@ -62,11 +62,11 @@ def _whole_numbers(saved: Any) -> NDArray[Any]:
 
 
 def _from_pickle(content: bytes) -> tuple[NDArray[Any], NDArray[Any]]:
-    saved = _PlainUnpickler(io.BytesIO(content), encoding="bytes").load()
+    saved = _RestrictedUnpickler(io.BytesIO(content), encoding="bytes").load()
     batch = {_text(key): value for key, value in saved.items()}
     if not {"data", "labels"} <= batch.keys():
         raise ValueError("it lacks data or labels")
-    return _whole_numbers(batch["data"]), _whole_numbers(batch["labels"])
+    return _integer_array(batch["data"]), _integer_array(batch["labels"])
 
 
 def _from_binary(content: bytes) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -75,13 +75,11 @@ def _from_binary(content: bytes) -> tuple[NDArray[Any], NDArray[Any]]:
     rows = np.frombuffer(content, np.uint8).reshape(-1, 3073)
     return rows[:, 1:], rows[:, 0]
 
-# %% ../../../nbs/data/images/cifar.ipynb #3b73ac8e
+
 def read_batch(path: Path) -> tuple[Tensor, Tensor]:
     "One file's images, as bytes of shape (n, 3, 32, 32), and its labels."
-    try:
+    with reading(path):
         content = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from error
     try:
         pixels, labels = (_from_binary if path.suffix.lower() == ".bin" else _from_pickle)(content)
         if labels.ndim != 1 or pixels.shape != (len(labels), 3072) or pixels.dtype != np.uint8:
@@ -93,7 +91,7 @@ def read_batch(path: Path) -> tuple[Tensor, Tensor]:
         raise UsageError(f"{path} is damaged or not a CIFAR-10 batch: {reason}") from error
     return torch.tensor(pixels).view(-1, 3, 32, 32), torch.tensor(labels).long()
 
-# %% ../../../nbs/data/images/cifar.ipynb #05ed6b5c
+
 CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 BATCHES = (*(f"data_batch_{number}" for number in range(1, 6)), "test_batch")
 
@@ -118,13 +116,4 @@ def check_cifar(folder: Path) -> dict[str, Any]:
         except UsageError as error:
             problems.append(str(error))
     splits = {split: {"images": count} for split, count in counts.items()}
-    return {
-        "kind": "cifar10",
-        "examples": sum(counts.values()),
-        "splits": splits,
-        "splits_without_images": [],
-        "checked": 0,
-        "agreement": None,
-        "problems": problems,
-        "notes": [],
-    }
+    return check_report("cifar10", sum(counts.values()), splits, problems, [])

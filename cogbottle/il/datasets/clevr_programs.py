@@ -18,7 +18,8 @@ from importlib.resources import files
 from random import Random
 from typing import Any, NamedTuple
 
-from ...lab.errors import UsageError, require_name
+from ..programs import Tree, parse
+from ...lab.errors import UsageError
 
 VALUES = {
     "size": ("small", "large"),
@@ -89,25 +90,21 @@ SIGNATURES = {
 CLEVR_ARITY = {token: len(function.takes) for token, function in SIGNATURES.items()}
 
 # %% ../../../nbs/ch2_il/datasets/clevr_programs.ipynb #22d21000
+def _evaluate(tree: Tree, scene: Scene) -> Any:
+    takes, _, run = SIGNATURES[tree.token]
+    for wanted, branch in zip(takes, tree.inputs, strict=True):
+        if (kind := SIGNATURES[branch.token].gives) != wanted:
+            raise UsageError(f"{tree.token!r} takes type {wanted}, not {kind}")
+    inputs = [_evaluate(branch, scene) for branch in tree.inputs]
+    try:
+        return run(scene, *inputs)
+    except (LookupError, TypeError) as error:
+        raise UsageError(f"the scene lacks what {tree.token!r} needs: {error}") from None
+
+
 def execute(program: Sequence[str], scene: Scene) -> str:
     "The answer, as the release writes it: 'yes', 'no', '3' or 'red'."
-    stack: list[tuple[str, Any]] = []
-    for token in reversed(program):
-        require_name("function", token, SIGNATURES)
-        takes, gives, run = SIGNATURES[token]
-        if len(stack) < len(takes):
-            raise UsageError(f"the program does not parse: {token!r} lacks an input")
-        inputs = [stack.pop() for _ in takes]
-        for wanted, (kind, _) in zip(takes, inputs, strict=True):
-            if kind != wanted:
-                raise UsageError(f"{token!r} takes type {wanted}, not {kind}")
-        try:
-            stack.append((gives, run(scene, *(value for _, value in inputs))))
-        except (LookupError, TypeError) as error:
-            raise UsageError(f"the scene lacks what {token!r} needs: {error}") from None
-    if len(stack) != 1:
-        raise UsageError(f"the program does not parse: it has {len(stack)} roots")
-    kind, value = stack[0]
+    value, kind = _evaluate(parse(program, CLEVR_ARITY), scene), SIGNATURES[program[0]].gives
     if kind in ("set", "object"):
         raise UsageError(f"{program[0]!r} gives type {kind}, which is not an answer")
     return ("yes" if value else "no") if kind == "boolean" else str(value)

@@ -15,7 +15,7 @@ from dataclasses import astuple, dataclass
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 from unicodedata import normalize
 
 import numpy as np
@@ -84,6 +84,7 @@ class Vocabulary:
 
 # %% ../../../nbs/ch2_il/networks/vqa_model.ipynb #aa635177
 @dataclass(frozen=True, match_args=False)
+@runtime_checkable
 class ModelSettings(Protocol):
     "The settings that decide the architecture."
 

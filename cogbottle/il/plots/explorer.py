@@ -23,7 +23,7 @@ from torch import Tensor, nn
 from .. import shapes
 from ..agents import Agents
 from ..datasets.shapes_syget import read_question
-from ..engine import AttentionLibrary, Engine, run_by_level
+from ..engine import AttentionLibrary, Engine
 from ..networks.light_modules import LogSumExpHead
 from .figures import draw_cells, draw_scene, draw_tree
 from ..programs import ARITIES, MAX_WORDS, TOKENS, WORDS, Tree, decode, encode
@@ -52,14 +52,11 @@ def numbered_scene(number: int) -> Scene:
 # %% ../../../nbs/ch2_il/plots/explorer.ipynb #fe2e3637
 def module_output(engine: Engine, features: Tensor, tree: Tree) -> Float[Tensor, "..."]:
     "What the root of `tree` outputs, given the features of one image."
-
-    def flatten(node: Tree) -> list[int]:
-        return [
-            TOKENS.index(node.token),
-            *(token for part in node.inputs for token in flatten(part)),
-        ]
-
-    return run_by_level(engine.library, engine.arities, features, torch.tensor([flatten(tree)]))[0]
+    outputs = [module_output(engine, features, branch)[None] for branch in tree.inputs]
+    inputs = outputs or [engine.library.leaf_input(features)]
+    token = torch.tensor([TOKENS.index(tree.token)])
+    output: Tensor = engine.library(token, features, inputs[0], inputs[-1])
+    return output[0]
 
 
 def _draw_map(ax: Axes, vectors: Float[Tensor, "*cells channels"]) -> None:
@@ -122,9 +119,8 @@ def explain(agents: nn.Module, question: str = EXAMPLE, scene: int | Scene = 0) 
 
     figure = Figure(figsize=(8, 4.4), layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=(1, 1.9))
-    draw_scene(
-        left, image[0], _answer_title(model.engine(image, program)[0], true_answer(words, scene))
-    )
+    title = _answer_title(model.engine(image, program)[0], true_answer(words, scene))
+    draw_scene(left, image[0], title)
     draw_tree(right, decode(program[0]), output, draw=draw)
     left.title.set_fontsize("medium")
     figure.suptitle(" ".join(words).capitalize() + "?")

@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeVar, cast
@@ -168,10 +168,8 @@ class Corpus:
         found = {}
         for name, (examples, _, folder, images, _) in self.splits.items():
             name = "training" if name == "train" else name
-            parts = (examples[start : start + 10_000] for start in range(0, len(examples), 10_000))
-            texts = (
-                repr([(e.id, e.words, e.image, e.program, e.answer) for e in p]) for p in parts
-            )
+            rows = ((e.id, e.words, e.image, e.program, e.answer) for e in examples)
+            texts = (repr([*islice(rows, 10_000)]) for _ in range(0, len(examples), 10_000))
             found[f"{name} questions"] = digest(*map(digest, texts))
             if images:
                 found[f"{name} images"] = files_digest([folder / image for image in images])
@@ -343,7 +341,8 @@ class VQATrainer(Trainer):
         return self.il.checkpointed()
 
     def step(self, step: int) -> Losses:
-        return train_step(self.il, step).result
+        *_, losses = train_step(self.il, step)
+        return losses
 
     def training_inputs(self) -> dict[str, str]:
         found = {k: v for k, v in self.corpus.digests.items() if k.startswith("training")}
@@ -403,6 +402,10 @@ def name_metrics(found: dict[str, dict[str, float]], ood: Sequence[str]) -> dict
     return metrics
 
 # %% ../../../nbs/ch2_il/recipes/clevr_gqa.ipynb #964f26b0
+def _table_cell(runs: Sequence[Mapping[str, float]], metric: str) -> str:
+    return mean_and_std([run[metric] for run in runs]) if all(metric in r for r in runs) else "-"
+
+
 def results_table(sets: Mapping[str, str], record: Record) -> str:
     "A column for each arm. `sets` maps each row's label to the suffix of its metrics."
     arms = arms_of(record)
@@ -412,12 +415,7 @@ def results_table(sets: Mapping[str, str], record: Record) -> str:
         rows.append([title, *[""] * len(arms)])
         for label, suffix in sets.items():
             metric = f"{kind}_{suffix}".replace("program_accuracy_ood", "program_accuracy")
-            values = [[run[metric] for run in runs if metric in run] for runs in columns]
-            pairs = zip(values, columns, strict=True)
-            cells = (
-                mean_and_std(found) if len(found) == len(runs) else "-" for found, runs in pairs
-            )
-            rows.append([f"  {label}", *cells])
+            rows.append([f"  {label}", *(_table_cell(runs, metric) for runs in columns)])
     return format_table(rows)
 
 
@@ -441,7 +439,7 @@ CLEVR_SETS = {"CLEVR train": "train", "CLEVR val": "iid", **{kind: kind for kind
 
 CLEVR_RECIPE = Recipe(
     name="il-clevr",
-    summary="Iterated learning on CLEVR with 100 true programs, scored on CLOSURE. Needs --data.",
+    summary="Iterated learning on CLEVR from 100 programs, scored on CLOSURE. Needs --data.",
     settings=ClevrSettings(),
     arms=ARMS,
     default_arms=("baseline", "il"),

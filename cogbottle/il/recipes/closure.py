@@ -95,13 +95,10 @@ def classify(program: Sequence[str], example: SceneExample) -> str:
         return "ill-posed"
 
 
-def outcome_shares(
-    generator: ProgramGenerator, examples: Sequence[SceneExample]
-) -> dict[str, float]:
+def outcome_shares(model: ProgramGenerator, examples: Sequence[SceneExample]) -> dict[str, float]:
     "The share of `examples` with each outcome, and under `right`, with the right answer."
-    counts = Counter(
-        map(classify, predict_programs(generator, [e.question for e in examples]), examples)
-    )
+    programs = predict_programs(model, [example.question for example in examples])
+    counts = Counter(map(classify, programs, examples))
     counts["right"] = counts["exact"] + counts["lucky"]
     return {name: counts[name] / len(examples) for name in (*OUTCOMES, "right")}
 

@@ -19,9 +19,9 @@ from cogbottle.data.captions.coco import (
     CocoCaptions,
     SugarCrepe,
     find_captions,
-    is_sugarcrepe,
     read_coco,
     read_sugarcrepe,
+    sugarcrepe_files,
 )
 from ...data.files import subfolders
 from ...data.images import imagenet
@@ -177,7 +177,7 @@ def find_benchmarks(
         _add_imagenet(found, folder, tasks)
     if "linear_probe" in tasks and not found.probe:
         found.probe = _probe_of_class_folders(places, found.notes)
-    if "hard_negatives" in tasks and (place := next(filter(is_sugarcrepe, places), None)):
+    if "hard_negatives" in tasks and (place := next(filter(sugarcrepe_files, places), None)):
         found.sugarcrepe = sugar = read_sugarcrepe(place)
         present = len({item.filename for item in sugar.items})
         found.absent |= _absent("SugarCrepe", sugar.absent, present, max_skipped)

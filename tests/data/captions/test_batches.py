@@ -202,3 +202,14 @@ def test_the_command_passes_sound_pairs_and_names_a_truncated_file(
     (folder / victim).write_bytes(content[: len(content) // 2])
     assert main(["data", "check", str(folder)]) == 1
     assert problem in capsys.readouterr().out
+
+
+def test_shrunk_images_are_decoded_once_and_keep_their_captions(coco):
+    order = PairOrder(find_pairs(coco), 6, 3, seed=0, side=3)
+    first = [order.read(0, row, Faults()) for row in range(6)]
+    for path in coco.glob("train2017/*.png"):
+        path.unlink()
+    faults = Faults()
+    for image, caption in first + [order.read(1, row, faults) for row in range(6)]:
+        assert image.size == (3, 3) and image.getpixel((1, 1))[0] == int(caption) % 1000
+    assert faults == Faults()

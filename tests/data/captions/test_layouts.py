@@ -1,4 +1,5 @@
 import csv
+import importlib
 import io
 
 import pytest
@@ -6,8 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from cogbottle.cli import checking
 from cogbottle.cli.checking import check_data
-from cogbottle.data.captions.layouts import read_list
+from cogbottle.data.captions import layouts
+from cogbottle.data.captions.layouts import CaptionList, Layout, files_in, read_list
 from cogbottle.data.captions.pairs import find_pairs
 from cogbottle.lab.errors import UsageError
 
@@ -134,3 +137,57 @@ def test_a_token_file_survives_a_spreadsheet(folder):
     expected = [["img/a.png", caption] for _, caption in rows]
     assert rows_of(folder, table(rows, "\t"), "utf-16") == expected
     assert rows_of(folder, "\n".join(map("\t".join, rows))) == expected
+
+
+@pytest.mark.parametrize(
+    "name, text, cause",
+    [
+        ("a.token", "0.png#0\tone\n\n0.png two", "line 3 of .* is not IMAGE#NUMBER"),
+        ("a.jsonl", '{"image": "0.png", "text": ""}\n{"text": ""}', "line 2 .* give an image"),
+        ("a.jsonl", '{"image": "0.png", "text": {"en": "one"}}', "a caption that is not text"),
+        ("a.json", '[{"filename": "0.png", "sentences": []}]', "no list of `images`"),
+        ("a.txt", "nothing", "holds no captioned images.*00000.tar"),
+        ("a.tar", "nothing", "tar files are damaged or have no captions"),
+        ("a.csv", "image,caption\n0.png,one", "at least two pairs"),
+    ],
+)
+def test_the_other_formats_name_their_faults(tmp_path, name, text, cause):
+    Image.new("RGB", (4, 4)).save(tmp_path / "0.png")
+    (tmp_path / name).write_text(text)
+    with pytest.raises(UsageError, match=cause):
+        find_pairs(tmp_path)
+
+
+def test_a_list_needs_the_images_of_only_its_training_split(folder):
+    rows = ["image,caption,split", "img/a.png,one,train", "img/a.png,two,train", "gone.png,x,test"]
+    (folder / "list.csv").write_text("\n".join(rows))
+    pairs = find_pairs(folder)
+    assert len(pairs) == 2 and "the test images of list.csv are absent" in pairs.notes
+
+
+@pytest.fixture
+def sidecars():
+    """A new layout: each image has its caption beside it, as `0.png` has `0.caption`."""
+
+    def find(folder):
+        return files_in(folder, ".caption")
+
+    def read(path, root):
+        return [CaptionList(path, path.parent, [(f"{path.stem}.png", path.read_text())])]
+
+    layouts.LAYOUTS.insert(-1, layout := Layout("sidecar", "0.caption", find, read, ".caption"))
+    importlib.reload(checking)
+    yield
+    layouts.LAYOUTS.remove(layout)
+    importlib.reload(checking)
+
+
+def test_a_new_layout_needs_only_its_entry_in_the_table(tmp_path, sidecars):
+    for name in ("0", "1", "2", "test"):
+        Image.new("RGB", (4, 4)).save(tmp_path / f"{name}.png")
+        (tmp_path / f"{name}.caption").write_text(f"picture {name}")
+    pairs = find_pairs(tmp_path)
+    assert len(pairs) == 3 and pairs.held_out()[1][0].captions() == ["picture test"]
+    assert len(find_pairs(tmp_path, ["0.caption", "1.caption"])) == 2
+    found = checking.check_data(tmp_path)
+    assert (found["kind"], found["examples"], found["problems"]) == ("sidecar", 4, [])

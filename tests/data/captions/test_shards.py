@@ -257,3 +257,11 @@ def test_a_batch_sent_in_small_pieces_is_the_same(shards, monkeypatch):
     monkeypatch.setattr("cogbottle.data.captions.batches.MAX_CHUNK", 2)
     for workers in (0, 2, 4):
         torch.testing.assert_close(batches(shards(), range(4), workers)[0], whole)
+
+
+def test_a_shard_that_vanishes_after_it_is_indexed_counts_as_damaged(shards):
+    path = shards(sizes=[2]) / "00000.tar"
+    opened = OpenShard(path, path.name)
+    path.unlink()
+    with pytest.raises(module.DamagedShard, match="cannot read the shard 00000.tar"):
+        opened.image(0)

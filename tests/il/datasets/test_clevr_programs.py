@@ -58,7 +58,7 @@ def test_answers_on_a_small_scene(program, answer):
         ("count union scene", "'union' lacks an input"),
         ("count scene scene", "2 roots"),
         ("", "0 roots"),
-        ("count filter_color[pink] scene", r"unknown function 'filter_color\[pink\]'"),
+        ("count filter_color[pink] scene", r"unknown token 'filter_color\[pink\]'"),
     ],
 )
 def test_an_ill_posed_program_says_why(program, message):

@@ -9,9 +9,9 @@ from cogbottle import load_model
 from cogbottle.data.files import read_lines
 from cogbottle.il.datasets.shapes_syget import (
     check_shapes,
-    is_shapes,
     load_shapes,
     read_scenes,
+    shapes_splits,
     training_notes,
 )
 from cogbottle.il.programs import WORDS, decode, execute
@@ -51,11 +51,11 @@ def test_a_clean_folder(folder):
 def test_which_folders_are_recognised(folder):
     inner = folder / "repository/shapes_syget"
     inner.mkdir(parents=True)
-    assert is_shapes(folder) and not is_shapes(inner.parent)
+    assert shapes_splits(folder) and not shapes_splits(inner.parent)
     with pytest.raises(UsageError, match="holds no SHAPES-SyGeT files"):
         check_shapes(inner)
     (folder / "train.query").rename(inner / "train.query")
-    assert is_shapes(inner.parent)
+    assert shapes_splits(inner.parent)
 
 
 @pytest.mark.parametrize(

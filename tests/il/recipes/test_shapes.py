@@ -4,7 +4,7 @@ import torch.nn.functional as F
 
 from cogbottle.il.agents import answer_accuracy, program_accuracy
 from cogbottle.il.programs import generated_splits
-from cogbottle.il.recipes.shapes import RECIPE, score_answers, template_of, unseen_questions
+from cogbottle.il.recipes.shapes import RECIPE, score, template_of, unseen_questions
 from cogbottle.il.shapes import OOD_TEMPLATES, TRAIN_TEMPLATES, template_questions
 from cogbottle.lab.training.loop import fit
 from cogbottle.lab.training.runs import run_recipe
@@ -45,7 +45,7 @@ def test_a_template_is_scored_on_its_own_questions():
     wrong = torch.tensor([template_of(program) == "CTS" for program in split.programs])
     guesses = iter(F.one_hot(split.answers ^ wrong[split.question_ids]).split(512))
     expected = {f"accuracy/{name}": float(name != "CTS") for name in OOD_TEMPLATES}
-    assert score_answers("accuracy_ood", split, lambda *_: next(guesses)) == expected | {
+    assert score(lambda *_: next(guesses), split, "accuracy_ood", "") == expected | {
         "accuracy_ood": 73 / 109
     }
 

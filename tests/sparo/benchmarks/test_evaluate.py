@@ -418,3 +418,25 @@ def test_a_pretrained_resnet_finds_the_labels_right_in_every_layout(real_data, r
     for name in ZERO_SHOT:
         assert right[name] > 0.9 and wrong[name] < 0.15
         assert right[name] == pytest.approx(scores(record, "resnet", name)[0], abs=0.03)
+
+
+def test_what_cannot_be_scored_is_refused_by_name(data):
+    with pytest.raises(UsageError, match="must be an open_clip model, not a Linear"):
+        evaluate_clip(nn.Linear(1, 1), data)
+    with pytest.raises(UsageError, match="at least two training images"):
+        read(data, tasks="linear_probe", limit=1)
+    Image.new("RGB", (4, 4)).save(data / "objectnet-1.0/images/hat/0.png")
+    with pytest.raises(UsageError, match="nothing inside its border"):
+        read(data / "objectnet-1.0")
+
+
+def test_a_training_set_that_is_not_imagenets_is_refused_before_any_encoding(data):
+    picture(data / "imagenet/train/n99999999/0.png", 0)
+    with pytest.raises(UsageError, match="n99999999 is not one of ImageNet's 1,000 classes"):
+        find_benchmarks(data)
+    assert find_benchmarks(data, ["zero_shot"]).probe is None
+
+
+def test_no_slot_is_selected_on_a_single_image(data):
+    found = read(data, slots=2, limit=1, tasks="zero_shot")
+    assert found == dict.fromkeys(ZERO_SHOT, 1) | {"skipped_images": 0}

@@ -154,3 +154,17 @@ def test_models_of_the_world_of_shapes_take_its_pixels_and_words(root, tmp_path)
     for model in (*models, load(path)):
         assert_close(model.preprocess(to_pil_image(picture)), picture, atol=1 / 255, rtol=0)
         assert model.tokenizer(world.detokenize(ids)).equal(ids)
+
+
+def test_a_tokenizer_from_the_hub_runs_no_code_of_its_own_and_a_failure_is_named(monkeypatch):
+    asked = []
+
+    def unreachable(name, **options):
+        asked.append((name, options))
+        raise OSError("no route\nand much more")
+
+    monkeypatch.setattr(open_clip.tokenizer, "HFTokenizer", unreachable)
+    text = TEXT | {"hf_tokenizer_name": "a/b", "tokenizer_kwargs": {"trust_remote_code": True}}
+    with pytest.raises(UsageError, match=r"cannot build the model's tokenizer \(no route\)"):
+        towers.Tokenizer(text)(CAPTIONS)
+    assert asked == [("a/b", {"context_length": 12})]

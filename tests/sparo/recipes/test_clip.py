@@ -204,11 +204,11 @@ def test_images_kept_in_memory_are_those_that_would_be_decoded(settings, tmp_pat
     (keeping, _), (not_keeping, _) = (
         RECIPE.trainer(settings, Run("cls", data=data)).dataset() for _ in range(2)
     )
-    not_keeping.order.room = 0
+    not_keeping.order.free_bytes = 0
     for step in range(3):
         torch.testing.assert_close(keeping[step, range(8)][:2], not_keeping[step, range(8)][:2])
-    assert [image.size for image in keeping.order.shrunk.values()] == [(6, 6)] * 4
-    assert not_keeping.order.shrunk == {}
+    assert [image.size for image in keeping.order.image_cache.values()] == [(6, 6)] * 4
+    assert not_keeping.order.image_cache == {}
 
 
 def test_workers_send_bytes_that_become_open_clips_own_batch(settings, shards):
@@ -242,3 +242,16 @@ def test_a_run_of_the_first_release_resumes_on_the_pairs_that_it_began_with(
     assert after["provenance"]["notes"][0] == "training pairs: 400 in train.csv, of 200 images"
     assert after["runs"][0]["history"] == fit(RECIPE, then, "sparo", data=data).history
     assert "retrieval" not in after["runs"][0]["metrics"]
+
+
+def test_the_notes_say_when_the_pairs_are_too_few(settings, tmp_path):
+    notes = RECIPE.trainer(settings, Run("cls", data=paint(tmp_path, {"train": 3}))).notes
+    assert "no images are held out, so only training pairs are scored" in notes
+    assert "batch_size=8 is more than all the pairs, so a batch repeats them" in notes
+
+
+def test_missing_data_and_a_context_too_short_for_a_word_are_named(settings):
+    with pytest.raises(UsageError, match="needs --data"):
+        RECIPE.trainer(settings, Run("cls"))
+    with pytest.raises(UsageError, match="context_length must be at least 3"):
+        replace(settings, context_length=2)

@@ -118,3 +118,9 @@ def test_missing_data_and_a_wrong_number_of_classes_are_named(settings, photos):
         fit(RECIPE, settings, "gap")
     with pytest.raises(UsageError, match="give classes=3"):
         fit(RECIPE, replace(settings, classes=10), "gap", data=photos)
+
+
+def test_an_arm_with_no_rate_of_its_own_takes_sparos(settings, photos):
+    trainer = RECIPE.trainer(replace(settings, lr_sparo=0.25), Run("mixed", data=photos))
+    trainer.step(0)
+    assert [group["lr"] for group in trainer.optimizer.param_groups] == [0.25, 0.25]

@@ -5,7 +5,6 @@ from functools import partial
 import pytest
 import torch
 
-from tests.sam.definition import error, flat, literal_steps
 from tests.sam.frameworks import (
     PRINTED,
     assert_same_step,
@@ -17,6 +16,7 @@ from tests.sam.frameworks import (
     run_section,
     sections,
 )
+from tests.sam.literal import error, flat, literal_steps
 
 pytestmark = pytest.mark.trains
 ONE_BY_ONE = [[batch] for batch in batches(8)]

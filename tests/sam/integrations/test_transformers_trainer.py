@@ -10,7 +10,6 @@ import torch.nn.functional as F
 import cogbottle.sam
 from cogbottle.lab.errors import UsageError
 from cogbottle.sam import OBF, SAM, sam_backward
-from tests.sam.definition import error, flat, literal_backward, literal_steps
 from tests.sam.frameworks import (
     CLASSES,
     LABELS,
@@ -25,6 +24,7 @@ from tests.sam.frameworks import (
     tiny,
     weighted_loss,
 )
+from tests.sam.literal import error, flat, literal_backward, literal_steps
 
 pytestmark = pytest.mark.trains
 RHO = 0.5

@@ -18,7 +18,6 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 from cogbottle.lab.training.distributed import join_world
 from cogbottle.sam import sam_backward, sharpness
-from tests.sam.definition import flat, literal_steps
 from tests.sam.frameworks import (
     LABELS,
     PRINTED,
@@ -36,6 +35,7 @@ from tests.sam.frameworks import (
     run_section,
     weighted_loss,
 )
+from tests.sam.literal import flat, literal_steps
 from tests.test_two_processes import gloo_threads
 
 pytestmark = pytest.mark.trains
@@ -132,7 +132,7 @@ def seen(python, root, tmp_path_factory):
     """`seen(case)` gives what each process ended with."""
     folder = tmp_path_factory.mktemp("two")
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    this_file = ["-m", "tests.sam.test_distributed", folder]
+    this_file = ["-m", "tests.sam.integrations.test_distributed", folder]
     result = python(*torchrun, "--nproc-per-node=2", *this_file, cwd=root)
     assert result.returncode == 0, result.stderr[-5000:]
     both = [torch.load(folder / f"{rank}.pt", weights_only=True) for rank in (0, 1)]

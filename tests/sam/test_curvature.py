@@ -234,3 +234,43 @@ def test_one_broken_batch_among_several_gives_nan(network, batch):
 def test_a_batch_of_another_form_is_explained(network, batch):
     with pytest.raises(ValueError, match=r"a pair \(x, y\), or a dict"):
         sharpness(network(), F.cross_entropy, batch)
+
+
+def test_a_cached_table_stays_as_long_as_its_module_believes(around, batch):
+    def cached(self, h):
+        if self.length < 24:
+            self.length, self.table = 24, torch.arange(24.0)
+        return h * self.table
+
+    model = around(cached, length=2)
+    model.register_buffer("table", torch.arange(2.0))
+    expected = deepcopy(model)(batch[0])
+    sharpness(model, F.cross_entropy, [batch])
+    assert_close(model(batch[0]), expected)
+
+
+def test_a_recurrent_model():
+    model = nn.Sequential(nn.GRU(2, 3, batch_first=True)).double()
+    model.register_forward_hook(lambda _, __, output: output[0][:, -1])
+    x, y = torch.randn(4, 3, 2).double(), torch.arange(4) % 3
+    assert sharpness(model, F.cross_entropy, cut((x, y), 1, 3)) == pytest.approx(exact(model, x, y))
+
+
+def test_a_setting_that_travels_with_each_batch(network, batch):
+    def scaled(loss_fn):
+        return lambda z, target: loss_fn(z * target["scale"], target["y"])
+
+    def with_scales(*scales):
+        parts = zip(cut(batch, 4, 6), scales, strict=True)
+        return [(x, {"y": y, "scale": torch.tensor(scale)}) for (x, y), scale in parts]
+
+    whole = batch[0], {"y": batch[1], "scale": torch.tensor(2.0)}
+    assert_as_one_batch(network(), scaled(dice), with_scales(2.0, 2.0), whole)
+    with pytest.raises(ValueError, match="a Tensor differs between them"):
+        sharpness(network(), scaled(dice), with_scales(2.0, 3.0))
+
+
+def test_it_warns_when_lanczos_does_not_settle(network, batch, monkeypatch):
+    monkeypatch.setattr(lanczos, "__defaults__", (2,))
+    with pytest.warns(UserWarning, match="did not settle"):
+        sharpness(network(), F.cross_entropy, [batch])

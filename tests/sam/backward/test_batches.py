@@ -133,3 +133,21 @@ def test_a_packed_sequence_cannot_be_split():
     packed = nn.utils.rnn.pack_sequence(list(torch.randn(4, 3, 2)))
     with pytest.raises(ValueError, match="PackedSequence"):
         sam_backward(nn.GRU(2, 3), lambda z, _: z[1].sum(), packed, torch.arange(4), m=2)
+
+
+class Opaque:
+    def __init__(self, labels):
+        self.labels = labels
+
+
+@pytest.mark.parametrize(
+    "x, y, error, cause",
+    [
+        (torch.zeros(0, 5), torch.zeros(0), ValueError, "holds no examples"),
+        ("text", None, ValueError, "no tensor, array or list"),
+        (torch.zeros(4, 5), Opaque(torch.arange(4)), TypeError, "Opaque cannot be split"),
+    ],
+)
+def test_a_batch_that_cannot_be_split_is_explained(x, y, error, cause):
+    with pytest.raises(error, match=cause):
+        sam_backward(nn.Linear(5, 4), lambda z, y: F.cross_entropy(z, y.labels), x, y, m=2)

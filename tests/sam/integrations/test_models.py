@@ -9,8 +9,8 @@ from torch import nn
 from torch.testing import assert_close
 
 from cogbottle.sam import OBF, SAM, sam_backward
-from tests.sam.definition import literal_backward
 from tests.sam.frameworks import classifier, points, weighted_loss
+from tests.sam.literal import literal_backward
 
 pytestmark = pytest.mark.trains
 RHO = 0.5
@@ -52,9 +52,9 @@ def by_hand(model, x, y, **options):
     torch.optim.SGD(model.parameters(), lr=0.05).step()
 
 
-def assert_steps_as_by_hand(step, model, x, options, wrap=lambda model: model, one_draw=False):
+def assert_steps_as_by_hand(step, model, x, options, wrap=lambda model: model, batch_noise=False):
     twin, y = deepcopy(model), torch.arange(len(x)) % 3
-    for take_step, each in ((step, wrap(model)), (partial(by_hand, one_draw=one_draw), twin)):
+    for take_step, each in ((step, wrap(model)), (partial(by_hand, batch_noise=batch_noise), twin)):
         for seed in range(2):  # The second step is the one that would meet anything cached.
             torch.manual_seed(seed)
             each.zero_grad()
@@ -79,7 +79,7 @@ every_form = pytest.mark.parametrize(
 def test_timm_models_and_an_lstm(caplog, name, step, options):
     """The fast path draws dropout's masks for the whole batch, and the loop for each group."""
     caplog.set_level("INFO", "cogbottle.sam")
-    assert_steps_as_by_hand(step, *model_and_inputs(name), options, one_draw="noise" in name)
+    assert_steps_as_by_hand(step, *model_and_inputs(name), options, batch_noise="noise" in name)
     assert ("runs in a loop" in caplog.text) == (name == "lstm" and "m" in options), caplog.text
 
 
