@@ -96,6 +96,7 @@ website:
           - docs/full-scale.md
           - docs/scaling.md
           - docs/performance.md
+          - docs/architecture.md
           - docs/contributing.md
           - docs/lessons.md
       - section: Supporting code
