@@ -1,5 +1,6 @@
 """Sharpness-aware minimisation, its variants, and output bias forgetting.
 
+Read `step` for SAM itself, `variants` for `sam_backward`, and `output_bias` for OBF.
 The names below are public. The modules beneath are internal.
 """
 

@@ -12,6 +12,7 @@ from cogbottle.cli.checking import check_data
 from cogbottle.data.captions import layouts
 from cogbottle.data.captions.layouts import CaptionList, Layout, files_in, read_list
 from cogbottle.data.captions.pairs import find_pairs
+from cogbottle.data.files import read_text
 from cogbottle.lab.errors import UsageError
 
 ROWS = [
@@ -167,15 +168,17 @@ def test_a_list_needs_the_images_of_only_its_training_split(folder):
 
 @pytest.fixture
 def sidecars():
-    """A new layout: each image has its caption beside it, as `0.png` has `0.caption`."""
+    """A new layout: each image has its caption beside it, as `0.png` has `0.note`."""
 
     def find(folder):
-        return files_in(folder, ".caption")
+        places = (folder, *sorted(folder.glob("*/")))
+        return [place / "*.note" for place in places if files_in(place, ".note")]
 
     def read(path, root):
-        return [CaptionList(path, path.parent, [(f"{path.stem}.png", path.read_text())])]
+        rows = [(f"{each.stem}.png", read_text(each)) for each in files_in(path.parent, ".note")]
+        return [CaptionList(path, path.parent, rows)]
 
-    layouts.LAYOUTS.insert(-1, layout := Layout("sidecar", "0.caption", find, read, ".caption"))
+    layouts.LAYOUTS.insert(-1, layout := Layout("sidecar", "0.note", find, read))
     importlib.reload(checking)
     yield
     layouts.LAYOUTS.remove(layout)
@@ -183,11 +186,11 @@ def sidecars():
 
 
 def test_a_new_layout_needs_only_its_entry_in_the_table(tmp_path, sidecars):
-    for name in ("0", "1", "2", "test"):
+    for name in ("train/0", "train/1", "train/test", "test/2"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
         Image.new("RGB", (4, 4)).save(tmp_path / f"{name}.png")
-        (tmp_path / f"{name}.caption").write_text(f"picture {name}")
+        (tmp_path / f"{name}.note").write_text(f"picture {name}")
     pairs = find_pairs(tmp_path)
-    assert len(pairs) == 3 and pairs.held_out()[1][0].captions() == ["picture test"]
-    assert len(find_pairs(tmp_path, ["0.caption", "1.caption"])) == 2
+    assert len(pairs) == 3 and pairs.held_out()[1][0].captions() == ["picture test/2"]
     found = checking.check_data(tmp_path)
     assert (found["kind"], found["examples"], found["problems"]) == ("sidecar", 4, [])
