@@ -37,7 +37,10 @@ BENCHMARKS = {
         "--models vit --variants obf --m 2 --batch 4 --repeats 1",
     ),
     "sparo_readout": ("--batch 256 --repeats 9", "--batch 1 --repeats 1"),
-    "sparo_step": ("--batch 32 --repeats 3", "--models ViT-S-32-alt --batch 2 --repeats 1"),
+    "sparo_step": (
+        "--models ViT-B-32 ViT-B-16 --batch 64 --classes 50 --repeats 3",
+        "--models ViT-S-32-alt --batch 2 --classes 1 --repeats 1",
+    ),
 }
 # `bf16` becomes `fp16` on a GPU without it. Compiling takes longest, so it comes last.
 FULL_SCALE = (

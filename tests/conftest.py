@@ -105,6 +105,11 @@ TINY_CLIP = (
     *("bf16=false", "recompute=false", "workers=0", "device=cpu"),
 )
 
+TINY_PRETRAINED = (
+    *("epochs=4.2", "batch_size=8", "slots=2", "slot_dim=3", "attn_dim=4", "heads=2", "dropout=0"),
+    *("adapter_dropout=0", "device=cpu"),
+)
+
 
 @pytest.fixture(scope="session")
 def tiny(backbone, tmp_path_factory):
@@ -124,6 +129,10 @@ def tiny(backbone, tmp_path_factory):
                 return self.setdefault(
                     name, (f"--data={write_shards(parent, bad=[7])}", *TINY_CLIP)
                 )
+            if name == "sparo-pretrained":
+                data, model = write_shards(parent / "shards"), write_clip(parent / "clip")
+                words = f"model={model}", f"cache={parent / 'cache'}", *TINY_PRETRAINED
+                return self.setdefault(name, (f"--data={data}", *words))
             if name == "sam-text":
                 pytest.importorskip("transformers")
                 data, model = write_texts(parent / "texts"), write_text_model(parent / "model")
@@ -352,6 +361,28 @@ def write_shards(folder, sizes=(9, 14, 7), bad=(), stats=True, first=0):
         if stats:
             save(folder / f"{shard:05}_stats.json", {"count": size + 3, "successes": size})
     return folder
+
+
+def write_clip(folder, seed=0):
+    """The name of a very small untrained CLIP, saved as open_clip saves one."""
+    import open_clip
+    import torch
+    from safetensors.torch import save_file
+
+    image = {"image_size": 8, "patch_size": 4, "width": 8, "head_width": 4, "layers": 2}
+    text = {"context_length": 40, "width": 8, "heads": 2, "layers": 2}
+    config = {"embed_dim": 6, "vision_cfg": image, "text_cfg": text}
+    save(folder / "open_clip_config.json", {"model_cfg": config})
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        save_file(open_clip.CLIP(**config).state_dict(), folder / "open_clip_model.safetensors")
+    return f"local-dir:{folder}"
+
+
+@pytest.fixture
+def stock_clip(tmp_path):
+    """`stock_clip(seed)` writes that model, always to the same folder."""
+    return lambda seed=0: write_clip(tmp_path / "clip", seed)
 
 
 @pytest.fixture

@@ -32,15 +32,15 @@ cogbottle.sparo.SPARO.__init__: [needs self@0 width@1 slots@2 slot_dim@3 attn_di
   group_size=1, zero_bias=True]
 cogbottle.sparo.SPARO.attention: [needs self@0 tokens@1, mask=None@2]
 cogbottle.sparo.SPARO.forward: [needs self@0 tokens@1, mask=None@2]
-cogbottle.sparo.attention_maps: [needs model@0 images@1 captions@2]
+cogbottle.sparo.attention_maps: [needs model@0, images=None@1, captions=None@2]
 cogbottle.sparo.create_clip: [needs name@0, readout='sparo'@1, slots=64, slot_dim=64, attn_dim=64,
   separate_values=False, group_size=1, zero_bias=True, '**options']
 cogbottle.sparo.create_encoder: [needs backbone@0, readout='sparo'@1, slots=64, slot_dim=64,
-  attn_dim=64, heads=8, image_size=None, pretrained=True]
+  attn_dim=64, heads=8, image_size=None, pretrained=True, example=None]
 cogbottle.sparo.evaluate_clip: [needs model@0 folder@1, tokenizer=None, transform=None, batch_size=128,
   limit=None, 'tasks=(''zero_shot'', ''hard_negatives'', ''retrieval'', ''linear_probe'')',
   templates=None, keep_slots=None, max_skipped=0.05, report=a function]
-cogbottle.sparo.explore_slots: [needs model@0 image@1 caption@2, words=None@3]
+cogbottle.sparo.explore_slots: [needs model@0, image=None@1, caption=None@2, words=None@3]
 cogbottle.sparo.load: [needs path@0]
 cogbottle.sparo.save: [needs model@0 path@1]
 cogbottle.sparo.select_slots: [needs images@0 classes@1 labels@2 keep@3]
@@ -156,13 +156,24 @@ sparo-frozen presets: [quick, full]
 sparo-frozen metrics: [accuracy, accuracy_validation, accuracy_train, parameters]
 sparo-clip arms: [cls, gap, sparo, attn, mixed]
 sparo-clip settings: [device, checkpoint_seconds, tensorboard, bf16, fp16, channels_last, compile,
-  recompute, model, slots, slot_dim, attn_dim, separate_values, group_size, zero_bias, gap_both,
-  image_size, patch, context_length, width, layers, patch_dropout, sources, hold_out, split,
-  least_crop, cached_side, epochs, epoch_pairs, steps, batch_size, micro_batch, lr, warmup_steps,
-  weight_decay, clip, lanes, max_skipped, workers, benchmarks, limit]
-sparo-clip presets: [cc3m, cc12m, cc15m, laion400m, small, quick]
+  recompute, model, init, described, slots, slot_dim, attn_dim, separate_values, group_size,
+  zero_bias, gap_both, image_size, patch, context_length, width, layers, patch_dropout, sources,
+  hold_out, split, least_crop, cached_side, epochs, epoch_pairs, steps, batch_size, micro_batch,
+  lr, readout_lr, warmup_steps, weight_decay, clip, lanes, max_skipped, workers, benchmarks,
+  limit]
+sparo-clip presets: [cc3m, cc12m, cc15m, laion400m, small, quick, finetune]
 sparo-clip metrics: [retrieval, retrieval_text_to_image_10, retrieval_image_to_text_10, coco_retrieval,
   zero_shot, hard_negatives, linear_probe, retrieval_train, skipped_pairs, damaged_shards]
+sparo-pretrained arms: [stock, adapter, cls, gap, sparo, attn, mixed, adapter-cls, adapter-gap,
+  adapter-sparo, adapter-attn, adapter-mixed]
+sparo-pretrained settings: [device, checkpoint_seconds, tensorboard, model, pretrained, sources,
+  train_images, epochs, batch_size, slots, slot_dim, attn_dim, heads, lr_adapter, lr_cls, lr_gap,
+  lr_attn, lr_sparo, decay_adapter, decay_cls, decay_gap, decay_attn, decay_sparo, dropout,
+  adapter_dropout, temperature, adapter_temperature, distil, share, split, benchmarks, limit,
+  max_skipped, cache]
+sparo-pretrained presets: [quick]
+sparo-pretrained metrics: [retrieval, retrieval_image_to_text_1, hard_negatives, zero_shot_folders,
+  zero_shot, parameters]
 outlook-bottleneck arms: [baseline, fixed, withheld, adaptive]
 outlook-bottleneck settings: [device, checkpoint_seconds, tensorboard, generations, interact_steps,
   listener_steps, pupil_steps, pupil_steps_withheld, patience, gain, held_out, most_steps, lr,

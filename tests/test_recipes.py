@@ -55,12 +55,17 @@ def test_every_arm_gives_the_metrics_that_the_recipe_lists(recipe, settings, dat
         listed = recipe.metrics.keys() - ({"program_accuracy"} if arm == "film" else set())
         if recipe.name == "sparo-clip":  # the rest need held-out images, or benchmarks=DIR
             listed = {"retrieval_train", "skipped_pairs", "damaged_shards"}
+        if recipe.name == "sparo-pretrained":  # likewise
+            listed = {"parameters", "skipped_images"}
         assert fit(recipe, settings, arm, data=data).metrics.keys() == listed
 
 
 @pytest.mark.trains
 @every_recipe
-def test_a_resumed_run_equals_an_unbroken_one(recipe, settings, data, interrupted, tmp_path):
+def test_a_resumed_run_equals_an_unbroken_one(
+    recipe, settings, data, interrupted, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(data.parent if data else tmp_path)  # where load_model finds local towers
     arm = recipe.default_arms[-1]
 
     def run(stop, never):  # a step that is taken again fails, so starting afresh cannot pass

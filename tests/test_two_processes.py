@@ -108,7 +108,8 @@ def test_two_processes_end_with_the_weights_and_scores_of_one(together, small, c
     status, _, printed, said = zip(*(each[case] for each in seen), strict=True)
     assert status == (0, 0), said
     assert ["Saved in" in text for text in printed] == [True, False]
-    caches = hasattr(small(CASES[case][0])[1], "cache")
+    caches = len(list((folder / case).glob("cache/*/*.npy")))
+    assert bool(caches) == hasattr(small(CASES[case][0])[1], "cache")
     assert "".join(said).count("extracting them once") == caches
 
     two, theirs = finished(folder / case, processes=2)

@@ -1,17 +1,21 @@
 """Edit notebooks as text, so that nobody edits their JSON or the modules they export."""
 
 import argparse
+import base64
+import io
 import subprocess
 import sys
 from pathlib import Path
 
 import jupytext
 import nbformat
+import numpy as np
 from jupytext.combine import combine_inputs_with_outputs
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 from nbdev.export import nb_export
 from nbformat import NotebookNode
+from PIL import Image
 
 KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 TEXT_FORMAT = {
@@ -28,12 +32,28 @@ def read(path: Path) -> NotebookNode:
     return notebook
 
 
+def smaller_png(encoded: str) -> str:
+    """A figure in 256 colours, at about a third of the size, unless the difference would show."""
+    image = Image.open(io.BytesIO(base64.b64decode(encoded)))
+    if image.mode != "RGBA" or np.asarray(image)[..., 3].min() < 255:
+        return encoded
+    few = image.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+    errors = np.abs(np.asarray(few.convert("RGBA"), dtype=int) - np.asarray(image))
+    if errors.mean() > 0.5 or errors.max() > 16:
+        return encoded
+    few.save(file := io.BytesIO(), "PNG", optimize=True)
+    return base64.b64encode(file.getvalue()).decode()
+
+
 def write(notebook: NotebookNode, path: Path) -> None:
     """Save without the metadata that differs between machines, and with solutions folded."""
     notebook.metadata = {"kernelspec": KERNEL}
     for cell in notebook.cells:
         is_solution = "#| solution" in cell.source.splitlines()
         cell.metadata = {"jupyter": {"source_hidden": True}} if is_solution else {}
+        for output in cell.get("outputs", ()):
+            if "image/png" in output.get("data", {}):
+                output.data["image/png"] = smaller_png(output.data["image/png"])
     nbformat.write(notebook, path)
 
 

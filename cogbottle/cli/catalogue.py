@@ -28,6 +28,7 @@ RECIPES = {
     "sparo-shapes": "cogbottle.sparo.recipes.shapes:RECIPE",
     "sparo-frozen": "cogbottle.sparo.recipes.frozen:RECIPE",
     "sparo-clip": "cogbottle.sparo.recipes.clip:RECIPE",
+    "sparo-pretrained": "cogbottle.sparo.recipes.pretrained:RECIPE",
     "outlook-bottleneck": "cogbottle.outlook.recipes.bottleneck:RECIPE",
     "outlook-forgetting": "cogbottle.outlook.recipes.forgetting:RECIPE",
     "outlook-slots": "cogbottle.outlook.recipes.slots:RECIPE",

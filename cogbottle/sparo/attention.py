@@ -8,34 +8,41 @@ __all__ = ['attention_maps']
 # %% ../../nbs/ch4_sparo/l07_attention.ipynb #c82bfe7e
 from typing import Any
 
-from jaxtyping import Float, Int
+import torch
 from torch import Tensor
 
 from ..lab.errors import UsageError
 from .evaluation import eval_mode
-from .readout import SPARO
+from .models.inputs import as_batch, patch_grid, towers_of
 
 # %% ../../nbs/ch4_sparo/l07_attention.ipynb #a6438d54
-def _attention(tower: Any, inputs: Tensor) -> Tensor:
-    weights: Tensor = tower.readout.attention(tower.tokens(inputs), tower.mask(inputs))
+def _attention(tower: Any, inputs: Any) -> Tensor:
+    if hasattr(tower, "attention"):  # an encoder from create_encoder
+        weights: Tensor = tower.attention(inputs)
+    else:
+        weights = tower.readout.attention(tower.tokens(inputs), tower.mask(inputs))
     return weights.float().cpu()
 
 
-def attention_maps(
-    model: Any, images: Float[Tensor, "images 3 height width"], captions: Int[Tensor, "captions n"]
-) -> tuple[Float[Tensor, "images slots rows columns"], Float[Tensor, "captions slots n"]]:
+def attention_maps(model: Any, images: Any = None, captions: Any = None) -> tuple[Any, Any]:
     """Each slot's weights on the patches of `images` and on the tokens of `captions`, on the CPU.
 
+    `images` are PIL images, paths or a preprocessed batch; `captions` are strings or token ids.
+    The maps have shapes (images, slots, rows, columns) and (captions, slots, tokens), or are None
+    for an input that is left out. `model` is a SPARO CLIP or encoder.
     The class token is left out, so the weights on an image's patches add up to less than one.
 
-    >>> on_patches, on_words = attention_maps(model, images, tokenizer(["a dog on a beach"]))
+    >>> on_patches, on_words = attention_maps(model, [Image.open("dog.jpg")], ["a dog on a beach"])
     """
-    if not isinstance(getattr(getattr(model, "visual", None), "readout", None), SPARO):
-        raise UsageError("only a SPARO model from create_clip has slots whose attention we can see")
-    if not images.is_floating_point():
-        raise UsageError(f"images must be floats, as model.preprocess gives, not {images.dtype}")
+    if images is None and captions is None:
+        raise UsageError("attention_maps needs images, captions or both")
+    (image_tower, text_tower), on_patches, on_words = towers_of(model), None, None
     with eval_mode(model):
-        weight = model.visual.conv1.weight
-        on_patches = _attention(model.visual, images.to(weight))
-        on_words = _attention(model.text, captions.to(weight.device))
-    return on_patches[..., 1:].unflatten(-1, model.visual.grid_size), on_words
+        if images is not None:
+            pixels = as_batch(model, image_tower, images, "images")
+            on_patches = torch.cat([_attention(image_tower, some) for some in pixels.split(32)])
+            on_patches = on_patches[..., image_tower.prefix :]
+            on_patches = on_patches.unflatten(-1, patch_grid(on_patches.shape[-1], pixels))
+        if captions is not None:
+            on_words = _attention(text_tower, as_batch(model, text_tower, captions, "captions"))
+    return on_patches, on_words

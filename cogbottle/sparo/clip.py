@@ -9,38 +9,40 @@ __all__ = ['drop_last_block', 'set_readout', 'create_clip']
 from dataclasses import replace
 from typing import Any
 
+from torch import nn
+
 from ..lab.errors import UsageError, require_name
 from .models.readouts import READOUTS, Average, ReadoutConfig
 
 
 def drop_last_block(tower: Any) -> None:
-    "Remove the tower's last transformer block."
-    if tower.transformer.layers < 2:
+    "Remove the tower's last transformer block. A convolutional network has none."
+    if len(blocks := tower.blocks()) == 1:
         raise UsageError("SPARO replaces a tower's last block, so it needs at least two")
-    del tower.transformer.resblocks[-1]
-    tower.transformer.layers -= 1
+    del blocks[-1:]
 
 # %% ../../nbs/ch4_sparo/l04_clip.ipynb #ede01ce0
 def set_readout(model: Any, name: str, config: ReadoutConfig) -> None:
     "Make both towers of a stock model end in the read-out `name`."
-    from cogbottle.sparo.models.towers import attach  # open_clip is slow to import
-
-    model.visual.pool_type = {"gap": "avg_all", "gap_both": "avg"}.get(name, "tok")
-    if name == "gap":
-        model.visual.final_ln_after_pool = True
-    if name == "gap_both":
-        return attach(model.text, Average(model.text.text_projection))
-    if (readout := READOUTS[name]).build is None:
-        return
-    modules = {}
-    for tower in (model.visual, model.text):
-        if readout.replaces_last_block:
-            drop_last_block(tower)
-        heads = tower.transformer.resblocks[0].attn.num_heads
-        modules[tower] = readout.build(tower.transformer.width, replace(config, heads=heads))
-    for tower, module in modules.items():
-        attach(tower, readout.wrap(module))
-        tower.output_dim = model.embed_dim = config.dim
+    image, text, modules = model.visual, model.text, {}
+    if name in ("gap", "gap_both"):
+        if hasattr(image, "pool_type"):
+            image.pool_type = "avg_all" if name == "gap" else "avg"
+            image.final_ln_after_pool |= name == "gap"
+        else:
+            image.attach(Average(nn.Linear(image.token_width, model.embed_dim)))
+        if name == "gap_both" and hasattr(text, "text_projection"):
+            text.attach(Average(text.text_projection))
+        elif name == "gap_both":
+            text.attach(Average(nn.Linear(text.token_width, model.embed_dim)))
+    elif (readout := READOUTS[name]).build:
+        for tower in (image, text):
+            if readout.replaces_last_block:
+                drop_last_block(tower)
+            modules[tower] = readout.build(tower.token_width, replace(config, heads=tower.heads))
+        for tower, module in modules.items():
+            tower.attach(readout.wrap(module))
+            tower.output_dim = model.embed_dim = config.dim
 
 # %% ../../nbs/ch4_sparo/l04_clip.ipynb #cc072c20
 def create_clip(
@@ -57,15 +59,16 @@ def create_clip(
 ) -> Any:
     """open_clip's model `name`, with its towers ending in `readout`: "sparo", "cls" or "gap".
 
-    "gap" is the authors' baseline, which averages the image's tokens and keeps the text's end
-    token; "gap_both" averages in both towers. "attn" and "mixed" are controls without slots.
-    The named keywords are `SPARO`'s. `options` go to `open_clip.create_model`; weights named
-    by `pretrained` are those of the stock model, and a SPARO read-out starts untrained on top.
+    "cls" is the stock ending. "gap" is the authors' baseline, which averages the image's tokens
+    and keeps the text's; "gap_both" averages in both. "attn" and "mixed" are controls without
+    slots. The towers may be open_clip's own, timm's (as in SigLIP) or `transformers`'.
+    The named keywords are `SPARO`'s. `options` go to `open_clip.create_model`. `pretrained`, or a
+    `name` such as "hf-hub:OWNER/NAME", gives stock weights, on which a new read-out is untrained.
     `model.preprocess` prepares a PIL image, and `model.tokenizer` a list of captions.
 
     >>> model = create_clip("ViT-B-32", readout="sparo", slots=64, slot_dim=64, attn_dim=64)
     """
-    from cogbottle.sparo.models.towers import stock_clip
+    from cogbottle.sparo.models.stock import stock_clip  # open_clip is slow to import
 
     require_name("read-out", readout, [*READOUTS, "gap_both"])
     sizes: dict[str, Any] = {"slots": slots, "slot_dim": slot_dim, "attn_dim": attn_dim}

@@ -63,7 +63,8 @@ def eval_mode(model: nn.Module) -> Iterator[None]:
 # %% ../../nbs/ch4_sparo/l05_evaluation.ipynb #2878a0ec
 def count_slots(model: Any) -> int:
     "The slots in a CLIP model's encoding. One that has none counts as having one."
-    return getattr(getattr(model.visual, "readout", None), "slots", 1)
+    slots = getattr(getattr(model.visual, "readout", None), "slots", 1)
+    return 1 if getattr(model.visual, "keeps_stock_encoding", False) else slots
 
 
 def class_encodings(

@@ -37,7 +37,10 @@ class Frozen(nn.Module):
         set_modes(self.network, mode)
         return self
 
-    def forward(self, images: Tensor) -> Any:
+    def follow_freezing(self) -> None:
         if self._learning() != self.learning:  # frozen or unfrozen since the modes were set
             self.train(self.training)
+
+    def forward(self, images: Tensor, /) -> Any:
+        self.follow_freezing()
         return self.network.forward_features(images)

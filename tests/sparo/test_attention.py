@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from torchvision.transforms.functional import to_tensor
 
 from cogbottle.lab.errors import UsageError
-from cogbottle.sparo import attention_maps, create_clip, explore_slots
+from cogbottle.sparo import attention_maps, create_clip, create_encoder, explore_slots
 from cogbottle.sparo.plots.figures import denormalise
 
 TOWERS = {
@@ -72,7 +72,8 @@ def test_the_picture_is_shown_in_its_own_colours(model, colour):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ((IMAGES[0], "a dog"), "apply the transform and the tokenizer"),
+        ((IMAGES[0], 3), "must be one or more strings"),
+        ((), "needs images, captions or both"),
         ((IMAGES, CAPTIONS), "one image"),
         ((IMAGES[0].byte(), CAPTIONS[0]), "must be floats"),
         ((IMAGES[0], CAPTIONS[0], "a dog"), "words must be a list"),
@@ -82,3 +83,28 @@ def test_the_picture_is_shown_in_its_own_colours(model, colour):
 def test_the_widget_names_a_mistake(model, arguments, message):
     with pytest.raises(UsageError, match=message):
         explore_slots(model, *arguments)
+
+
+def test_photographs_paths_and_strings_give_the_maps_of_their_tensors(model, tmp_path):
+    photo, texts = Image.radial_gradient("L").resize((60, 40)), ["a dog", "two cats asleep"]
+    photo.save(tmp_path / "photo.png")
+    expected = attention_maps(model, model.preprocess(photo)[None], model.tokenizer(texts))
+    for image in (photo, [photo], tmp_path / "photo.png", str(tmp_path / "photo.png")):
+        assert_close(attention_maps(model, image, texts), expected)
+    assert_close(attention_maps(model, photo), (expected[0], None))
+    assert_close(attention_maps(model, captions=texts[0]), (None, expected[1][:1]))
+
+
+@pytest.mark.parametrize("name, grid", [("test_vit", (4, 4)), ("test_resnet", (2, 2))])
+def test_an_encoder_shows_its_slots(name, grid):
+    encoder = create_encoder(name, slots=3, image_size=64, pretrained=False)
+    photo = Image.new("RGB", (90, 70), (200, 30, 90))
+    on_patches, _ = attention_maps(encoder, photo)
+    weights = encoder.eval().attention(encoder.preprocess(photo)[None])
+    assert_close(on_patches, weights[..., encoder.prefix :].view(1, 3, *grid))
+    shown, _ = explore_slots(encoder, photo).draw(slot=1).axes
+    assert shown.images[0].get_array()[5, 5].tolist() == pytest.approx(
+        [200 / 255, 30 / 255, 90 / 255], abs=1e-5
+    )
+    with pytest.raises(UsageError, match="does not read captions"):
+        attention_maps(encoder, photo, "a dog")

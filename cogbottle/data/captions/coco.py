@@ -4,11 +4,12 @@
 
 # %% auto #0
 __all__ = ['CATEGORIES', 'NoImages', 'CocoCaptions', 'find_captions', 'read_coco', 'Item', 'sugarcrepe_files', 'read_items',
-           'find_val2017', 'SugarCrepe', 'read_sugarcrepe', 'check_sugarcrepe']
+           'val2017_folders', 'SugarCrepe', 'read_sugarcrepe', 'check_sugarcrepe']
 
 # %% ../../../nbs/data/captions/coco.ipynb #fb2bcc7d
 import re
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -114,23 +115,23 @@ def read_items(category: str, file: Path) -> list[Item]:
     return items
 
 
-def find_val2017(folder: Path) -> Path | None:
-    "COCO's `val2017/`, near SugarCrepe's `folder`."
+def val2017_folders(folder: Path) -> list[Path]:
+    "Each `val2017/` of COCO's in SugarCrepe's `folder` or, if there is none, beside it."
     for parent in filter(Path.is_dir, (folder, folder / "data", folder.absolute().parent)):
         cocos = (path for name, path in subfolders(parent).items() if "coco" in name.lower())
-        for place in (parent, *cocos):
-            for name in ("val2017/val2017", "val2017", "images/val2017"):
-                if (place / name).is_dir():
-                    return place / name
-    return None
+        names = ("val2017/val2017", "val2017", "images/val2017")
+        each = (filter(Path.is_dir, map(place.joinpath, names)) for place in (parent, *cocos))
+        if found := [path for paths in each for path in islice(paths, 1)]:
+            return found
+    return []
 
 # %% ../../../nbs/data/captions/coco.ipynb #82dd9f6d
 @dataclass(frozen=True)
 class SugarCrepe:
-    "The `items` whose image is in the folder `images`."
+    "The `items` whose image is here."
 
     items: list[Item]
-    images: Path
+    paths: dict[str, Path]  # by an item's `filename`, in the order of those names
     absent: list[Path]  # images that ought to be there, and are not
     outside: int  # items about images that a sample of COCO leaves out
 
@@ -149,20 +150,25 @@ def read_sugarcrepe(folder: Path) -> SugarCrepe:
     if not (files := sugarcrepe_files(folder)):
         raise UsageError(f"{folder} has none of SugarCrepe's files, such as swap_att.json")
     items = [item for name, file in files.items() for item in read_items(name, file)]
-    if (images := find_val2017(folder)) is None:
+    if not (folders := val2017_folders(folder)):
         raise UsageError(f"SugarCrepe needs COCO's images: put coco/val2017/ beside {folder}")
-    present = {path.name for path in images_in(images, deep=False)}
+    present = {path.name: path for each in folders[::-1] for path in images_in(each, deep=False)}
+    images = folders[0]
     items = [replace(i, filename=match_spelling(i.filename, present) or i.filename) for i in items]
     if not (kept := [item for item in items if item.filename in present]):
         raise UsageError(f"{images} has none of SugarCrepe's images, such as {items[0].filename}")
-    absent = [item.filename for item in items if item.filename not in present]
-    annotations = (find_captions(parent, "val2017") for parent in images.parents[:2])
-    if absent and (file := next(filter(None, annotations), None)):
-        coco = read_coco(file)
-        listed = {path.name for path in (*coco.paths, *coco.absent)}
-        absent = [name for name in absent if match_spelling(name, listed)]
-    outside = len(items) - len(kept) - len(absent)
-    return SugarCrepe(kept, images, [images / name for name in sorted(set(absent))], outside)
+    lacking = [item.filename for item in items if item.filename not in present]
+    absent: dict[str, Path] = {}
+    for each in folders if lacking else ():
+        annotations = (find_captions(parent, "val2017") for parent in each.parents[:2])
+        listed = set(lacking)
+        if file := next(filter(None, annotations), None):
+            coco = read_coco(file)
+            listed = {path.name for path in (*coco.paths, *coco.absent)}
+        absent |= {name: each / name for name in lacking if match_spelling(name, listed)}
+    paths = {name: present[name] for name in sorted({item.filename for item in kept})}
+    outside = sum(name not in absent for name in lacking)
+    return SugarCrepe(kept, paths, sorted(absent.values()), outside)
 
 
 def check_sugarcrepe(path: Path) -> dict[str, Any]:
@@ -184,7 +190,7 @@ def check_sugarcrepe(path: Path) -> dict[str, Any]:
             counts["with images"] = sum(item.category == name for item in found.items)
         if found.absent:
             problems.append(f"{len(found.absent):,} images are absent, such as {found.absent[0]}")
-        problems += find_damaged(sorted({found.images / item.filename for item in found.items}))
+        problems += find_damaged(list(found.paths.values()))
     examples = sum(counts["examples"] for counts in splits.values())
     report = check_report("sugarcrepe", examples, splits, problems, notes)
     without_images = [name for name, counts in splits.items() if not counts.get("with images")]

@@ -197,9 +197,9 @@ class _Fetcher:
         "Those of the part's files and folders that the user has."
         paths = [self.folder / name for name in part.contents or [part.into]]
         if (self.name, part.into) == ("sugarcrepe", "val2017") and not _is_present(paths[0]):
-            from cogbottle.data.captions.coco import find_val2017  # loads PyTorch
+            from cogbottle.data.captions.coco import val2017_folders  # loads PyTorch
 
-            paths = [find_val2017(self.folder) or paths[0]]
+            paths = val2017_folders(self.folder)[:1] or paths[:1]
         return list(filter(_is_present, paths))
 
     def plan(self, source: Source, password: str) -> tuple[list[Part], list[Part]]:

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['DINOV2', 'expand_user', 'recorded_name', 'timm_name', 'loading', 'Description', 'read_config', 'describe',
-           'create_untrained', 'create_pretrained']
+           'require_plain', 'create_untrained', 'create_pretrained']
 
 # %% ../../../nbs/data/images/backbones.ipynb #7be1780a
 import logging
@@ -146,10 +146,10 @@ def _is_plain(value: object) -> bool:
     return value is None or isinstance(value, int | float)
 
 
-def create_untrained(
+def require_plain(
     architecture: str, options: dict[str, Any], setting: str = "backbone", nested: bool = False
-) -> Any:
-    "The network with random weights. Reads no file and fetches nothing. `nested` allows dicts."
+) -> None:
+    "Raise unless building this network reads no file and fetches nothing. `nested` allows dicts."
     import timm
 
     require_name(setting, re.sub(r"\.[\w-]+$", "", str(architecture)), timm.list_models())
@@ -157,6 +157,15 @@ def create_untrained(
         values = [*value.items()] if nested and isinstance(value, dict) else value
         if option.startswith(("pretrained", "checkpoint", "cache")) or not _is_plain(values):
             raise UsageError(f"the {setting}'s option {option} is not allowed: it is {value!r}")
+
+
+def create_untrained(
+    architecture: str, options: dict[str, Any], setting: str = "backbone", nested: bool = False
+) -> Any:
+    "The network with random weights."
+    import timm
+
+    require_plain(architecture, options, setting, nested)
     try:
         return timm.create_model(architecture, pretrained=False, **options)
     except Exception as error:  # each architecture checks its options in its own way

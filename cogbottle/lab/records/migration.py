@@ -18,6 +18,7 @@ _LABELS = dict(labels=None, label_column=None)
 _CLASSIFIER = dict(fp16=False, inherit=False, described=None, vit_init="timm", **_LABELS)
 _CLASSIFIER |= dict(probe=False, freeze_statistics=False)
 _READ_OUTS = dict(zero_bias=False, gap_both=True)
+_FROM_SCRATCH = dict(init=None, described=None, readout_lr=None)
 _PAIRS = dict(hold_out=False, split="test", least_crop=0.9, cached_side=0)
 
 ADDED_SETTINGS: dict[str, dict[str, Any]] = {
@@ -30,7 +31,7 @@ ADDED_SETTINGS: dict[str, dict[str, Any]] = {
     "sam-imagenet": dict(test_share=0.0, **_CLASSIFIER),
     "sparo-shapes": dict(lr_attn=1.4e-3, lr_mixed=1e-3, teach_relations="off", **_READ_OUTS),
     "sparo-frozen": dict(split_lists=False, zero_bias=False, **_LABELS),
-    "sparo-clip": dict(fp16=False, **_READ_OUTS, **_PAIRS),
+    "sparo-clip": dict(fp16=False, **_READ_OUTS, **_PAIRS, **_FROM_SCRATCH),
     "outlook-slots": dict(zero_bias=False),
 }
 

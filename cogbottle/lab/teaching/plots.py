@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['BLUE', 'ORANGE', 'GREEN', 'RED', 'PURPLE', 'SKY', 'GREY', 'INK', 'PALETTE', 'ARM_COLOURS', 'arm_colour', 'use_style',
-           'plot_seeds', 'plot_curves', 'plot_runs', 'Difference', 'paired_difference', 'compare_arms', 'Trial',
-           'load_trials', 'best_setting', 'draw_flow']
+           'plot_seeds', 'plot_curves', 'plot_runs', 'Difference', 'paired_difference', 'compare_arms',
+           'compare_over_items', 'Trial', 'load_trials', 'best_setting', 'draw_flow']
 
 # %% ../../../nbs/lab/teaching/plots.ipynb #90937833
 from collections import defaultdict
@@ -32,6 +32,7 @@ ARM_COLOURS = {
     **{"plain": GREY, "sam": ORANGE, "obf": GREEN, "gsam": PURPLE, "asam": SKY, "decay": INK},
     **{"gsam-obf": GREEN, "asam-obf": GREEN, "obf 0.3": GREEN, "slow": BLUE, "random": RED},
     **{"cls": GREY, "gap": SKY, "sparo": RED, "attn": BLUE, "mixed": ORANGE, "mlp": GREEN},
+    **{"stock": INK, "adapter": GREEN, "adapter-sparo": PURPLE, "adapter-attn": ORANGE},
     **{"fixed": BLUE, "withheld": SKY, "adaptive": ORANGE},
 }
 
@@ -129,6 +130,18 @@ def compare_arms(record: Record, arm: str, other: str, metric: str) -> Differenc
     return paired_difference(ours, theirs)
 
 # %% ../../../nbs/lab/teaching/plots.ipynb #30779adc
+def compare_over_items(record: Record, arm: str, other: str, metric: str) -> Difference:
+    "`compare_arms`, with an interval that also allows for the choice of test items, by its parts."
+    parts = [name for name in record["runs"][0]["metrics"] if name.startswith(f"{metric}/part")]
+    if len(parts) < 2:
+        raise UsageError(f"this record does not give {metric} in parts")
+    by_part = [compare_arms(record, arm, other, part).mean for part in parts]
+    seeds = compare_arms(record, arm, other, metric)
+    items = float(stats.t.ppf(0.975, len(parts) - 1)) * stdev(by_part) * len(parts) ** 0.5
+    margin = float(np.hypot(seeds.high - seeds.mean, items))
+    return Difference(seeds.mean, seeds.mean - margin, seeds.mean + margin)
+
+
 class Trial(NamedTuple):
     "The values of the hyperparameters, and the score of each seed."
 

@@ -179,6 +179,7 @@ class Recipe(Generic[S]):
     check_data: Callable[[Path], list[str]] | None = None  # None: the recipe takes no --data
     recorded: Callable[[S], S] = lambda settings: settings  # without this machine's paths
     table: Callable[[Record], str] = lambda record: summary(record)  # what the command prints
+    weights: Callable[[Any], Mapping[str, Any]] = lambda model: model.state_dict()  # to be saved
     scoring: tuple[str, ...] = ()
 
     def preset(self, name: str | None = None, **changes: Any) -> S:

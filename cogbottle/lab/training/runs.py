@@ -265,9 +265,11 @@ def _add_run(record: Record, arm: str, seed: int, result: Result, found: _DataSu
     record["provenance"]["seconds"] = round(record["provenance"]["seconds"] + seconds, 1)
 
 
-def _save_run(folder: RunFolder, record: Record, arm: str, seed: int, result: Result) -> None:
+def _save_run(
+    folder: RunFolder, record: Record, arm: str, seed: int, weights: Mapping[str, Any]
+) -> None:
     # In this order, a crash between any two lines loses nothing.
-    save_checkpoint(result.model.state_dict(), folder.model(arm, seed))
+    save_checkpoint(weights, folder.model(arm, seed))
     write_record(record, folder.record)
     CheckpointFiles(folder.checkpoint(arm, seed)).remove()
 
@@ -376,5 +378,6 @@ def run_recipe(
             )
             _add_run(record, arm, seed, result, found)
             if folder:
-                world.on_rank_zero(partial(_save_run, folder, record, arm, seed, result))
+                trained = recipe.weights(result.model)
+                world.on_rank_zero(partial(_save_run, folder, record, arm, seed, trained))
     return record

@@ -31,7 +31,7 @@ from cogbottle.outlook.disentangling import (
 from ...sparo import world
 from ...sparo.contrast import clip_step
 from ...sparo.evaluation import SEEDS, accuracy, encode
-from ...sparo.models.towers import SHAPES_PIXELS, SHAPES_WORDS, Tokenizer, clip_preprocessing
+from ...sparo.models.stock import SHAPES_PIXELS, SHAPES_WORDS, Tokenizer, clip_preprocessing
 from ...sparo.readout import SPARO, join_slots
 from ...sparo.recipes.shapes import adamw
 

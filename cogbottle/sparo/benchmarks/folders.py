@@ -82,6 +82,7 @@ class Benchmarks:
     sugarcrepe: SugarCrepe | None = None
     coco: CocoCaptions | None = None
     probe: Probe | None = None
+    folders: LabelledImages | None = None  # to be classified by the names of their folders
     notes: list[str] = field(default_factory=list)
     absent: set[str] = field(default_factory=set)  # a line for each image that is listed but gone
 
@@ -137,6 +138,23 @@ def _probe_of_class_folders(places: Sequence[Path], notes: list[str]) -> Probe |
     return None
 
 
+def _named_classes(places: Sequence[Path], notes: list[str]) -> LabelledImages | None:
+    for place in places:
+        splits = split_folders(place)
+        for test in (splits[name] for name in ("test", "val") if name in splits):
+            if _has_class_names(test):
+                where = f"{place.resolve().name}/{test.name}/"
+                notes.append(f"zero_shot_folders classifies {where} by its folders' names")
+                return read_class_folders(test)
+    return None
+
+
+def _has_class_names(folder: Path) -> bool:
+    "Whether its classes are named in words, and not by numbers or WordNet ids."
+    names = class_folders(folder)
+    return len(names) > 1 and all(re.search(r"[^\W\d_]{2}|[^\W\da-zA-Z_]", name) for name in names)
+
+
 def _check_training_set(train: Path) -> None:
     if imagenet.shards_of("train", train):
         return
@@ -188,7 +206,10 @@ def find_benchmarks(
         found.absent |= _absent("COCO", coco.absent, len(coco), max_skipped)
         if len(coco) != 5000:
             found.notes += [f"COCO has {len(coco):,} images, where the usual gallery has 5,000"]
-    has = dict(zip(TASKS, (found.imagenet, found.sugarcrepe, found.coco, found.probe), strict=True))
+    if "zero_shot" in tasks and not found.imagenet:
+        found.folders = _named_classes(places, found.notes)
+    classified = found.imagenet or found.folders
+    has = dict(zip(TASKS, (classified, found.sugarcrepe, found.coco, found.probe), strict=True))
     if not any(has.values()):
         raise UsageError(
             f"{folder} holds no benchmark for {', '.join(tasks)}: we look for ImageNet's sets "
@@ -204,16 +225,17 @@ def _labelled_digest(images: LabelledImages) -> str:
     return digest(images.digest(), images.labels if valid is None else valid)
 
 
-def benchmark_digests(folder: Path) -> dict[str, str]:
+def benchmark_digests(folder: Path, tasks: Collection[str] = TASKS) -> dict[str, str]:
     "By its name, a digest of each benchmark in `folder`. Moving or touching files changes none."
-    found = find_benchmarks(folder)
+    found = find_benchmarks(folder, tasks)
     digests = {}
     for key, images in found.imagenet.items():
         name = SETS[key][0] if key == "objectnet" else f"ImageNet-{SETS[key][0]}"
         digests[name] = _labelled_digest(images)
     if sugar := found.sugarcrepe:
-        paths = [sugar.images / name for name in sorted({item.filename for item in sugar.items})]
-        digests["SugarCrepe"] = digest(files_digest(paths), repr(sugar.items))
+        digests["SugarCrepe"] = digest(files_digest([*sugar.paths.values()]), repr(sugar.items))
+    if folders := found.folders:
+        digests["class folders"] = digest(_labelled_digest(folders), *folders.classes)
     if coco := found.coco:
         digests["COCO"] = digest(files_digest(coco.paths), repr(coco.captions))
     if probe := found.probe:

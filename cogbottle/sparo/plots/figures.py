@@ -20,6 +20,7 @@ from ...lab.errors import UsageError
 from .. import world
 from ..attention import attention_maps
 from ..evaluation import held_out_scenes
+from ..models.inputs import as_batch, as_seen, token_names, towers_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -75,23 +76,37 @@ def draw_boxes(
 
 # %% ../../../nbs/ch4_sparo/plots/figures.ipynb #d5e2d6eb
 def denormalise(model: Any, image: Float[Tensor, "3 h w"]) -> Float[Tensor, "3 h w"]:
-    "The image with values from 0 to 1: open_clip's normalisation is undone if it has had it."
+    "The image with values from 0 to 1: the model's normalisation is undone if it has had it."
     image = image.detach().float().cpu()
     if image.min() >= 0 and image.max() <= 1:
         return image
-    mean, std = (torch.tensor(model.visual.preprocess_cfg[key]) for key in ("mean", "std"))
-    return (image * std[:, None, None] + mean[:, None, None]).clamp(0, 1)
+    if getattr(model, "preprocess", None) is None:
+        return (image - image.min()) / (image.max() - image.min()).clamp(min=1e-12)
+    return as_seen(model, image)
+
+
+def _one(model: Any, tower: Any, given: Any, kind: str) -> Any:
+    "A batch of the one image or caption that was `given`."
+    is_tensor, dimensions = isinstance(given, Tensor), 3 if kind == "images" else 1
+    if isinstance(given, list | tuple) or (is_tensor and given.ndim != dimensions):
+        raise UsageError(
+            "explore_slots takes one image (3, h, w) and one caption (n,), not batches"
+        )
+    return (
+        None if given is None else as_batch(model, tower, given[None] if is_tensor else given, kind)
+    )
 
 
 def explore_slots(
-    model: Any, image: Tensor, caption: Tensor, words: Sequence[str] | None = None
+    model: Any, image: Any = None, caption: Any = None, words: Sequence[str] | None = None
 ) -> Any:
     """A notebook widget: pick a slot, and see where it attends in one image and in its caption.
 
-    `image` and `caption` are one transformed image and one row of token ids. `words` names the
-    tokens, in place of the model's tokenizer. It needs ipywidgets, from `cogbottle[notebooks]`.
+    `image` is a PIL image, a path or a preprocessed tensor, and `caption` a string or a row of
+    token ids. Either may be left out. `words` names the tokens, in place of the model's tokenizer.
+    It needs ipywidgets, from `cogbottle[notebooks]`.
 
-    >>> explore_slots(model, model.preprocess(photo), model.tokenizer("a man on a bench")[0])
+    >>> explore_slots(model, Image.open("bench.jpg"), "a man on a bench")
     """
     try:
         from matplotlib.figure import Figure
@@ -100,32 +115,40 @@ def explore_slots(
     except ModuleNotFoundError as error:
         advice = "install cogbottle[notebooks]"
         raise UsageError(f"explore_slots needs {error.name}: {advice}") from error
-    if not (isinstance(image, Tensor) and isinstance(caption, Tensor)):
-        raise UsageError("explore_slots takes tensors: apply the transform and the tokenizer first")
-    if (image.ndim, caption.ndim) != (3, 1):
-        given = f"{tuple(image.shape)} and {tuple(caption.shape)}"
-        raise UsageError(f"explore_slots takes one image (3, h, w) and caption (n,), not {given}")
     if isinstance(words, str):
         raise UsageError("words must be a list, with a piece of text for each token")
-    (on_patches,), (on_words,) = attention_maps(model, image[None], caption[None])
-    picture, length = denormalise(model, image), int(model.text.mask(caption[None]).sum())
-    if words is None:
-        words = [model.tokenizer.decode([token]).strip() for token in caption[:length].tolist()]
-    if len(words) < length:
-        raise UsageError(f"words names {len(words)} tokens, and the caption has {length}")
+    image_tower, text_tower = towers_of(model)
+    pixels, ids = (
+        _one(model, image_tower, image, "images"),
+        _one(model, text_tower, caption, "captions"),
+    )
+    on_patches, on_words = attention_maps(model, pixels, ids)
+    length, slots = 0, (image_tower or text_tower).readout.slots
+    if on_patches is not None:
+        picture = (denormalise if isinstance(image, Tensor) else as_seen)(model, pixels[0])
+    if on_words is not None:
+        length = int(on_words[0].sum(dim=0).nonzero().max()) + 1
+        words = token_names(model, ids, length) if words is None else words
+        if len(words) < length:
+            raise UsageError(f"words names {len(words)} tokens, and the caption has {length}")
 
     def draw(slot: int) -> Figure:
-        figure = Figure(figsize=(7.6, max(2.6, 0.17 * length)), layout="constrained")
-        left, middle, right = figure.subplots(1, 3)
-        draw_picture(left, picture, "the picture")
-        draw_picture(middle, picture, weights=on_patches[slot])
-        top, total = on_patches[slot].max(), on_patches[slot].sum()
-        middle.set_title(f"slot {slot}: top patch {top:.0%}, all patches {total:.0%}", size=9)
-        draw_words(right, words[:length], on_words[slot, :length])
-        right.set_title(f"slot {slot}: weight on each word", size=9)
+        columns = 2 * (on_patches is not None) + (on_words is not None)
+        figure = Figure(
+            figsize=(0.4 + 2.4 * columns, max(2.6, 0.17 * length)), layout="constrained"
+        )
+        axes = figure.subplots(1, columns, squeeze=False)[0]
+        if on_patches is not None:
+            draw_picture(axes[0], picture, "the picture")
+            draw_picture(axes[1], picture, weights=on_patches[0, slot])
+            top, total = on_patches[0, slot].max(), on_patches[0, slot].sum()
+            axes[1].set_title(f"slot {slot}: top patch {top:.0%}, all patches {total:.0%}", size=9)
+        if on_words is not None and words:
+            draw_words(axes[-1], words[:length], on_words[0, slot, :length])
+            axes[-1].set_title(f"slot {slot}: weight on each word", size=9)
         return figure
 
-    return Sliders(draw, slot=slider("slot", 0, 0, len(on_patches) - 1, 1))
+    return Sliders(draw, slot=slider("slot", 0, 0, slots - 1, 1))
 
 # %% ../../../nbs/ch4_sparo/plots/figures.ipynb #f4f80bce
 RED, TRIANGLE = world.COLOURS.index("red"), world.SHAPES.index("triangle")

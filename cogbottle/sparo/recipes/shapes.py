@@ -24,7 +24,7 @@ from ..contrast import clip_step
 from ..evaluation import held_out_scenes
 from ..mitigations import calibrated_zero_shot, curriculum_batch
 from ..models.readouts import READOUTS, readout_options
-from ..models.towers import SHAPES_PIXELS, SHAPES_WORDS
+from ..models.stock import SHAPES_PIXELS, SHAPES_WORDS
 
 HEADS = 4
 

@@ -173,4 +173,4 @@ def test_the_real_samples(real_data):
     assert len(coco) == 50 and not coco.absent and min(map(len, coco.captions)) == 5
     found = check_sugarcrepe(real_data("sugar_crepe"))
     assert (found["examples"], found["problems"]) == (7511, [])
-    assert sum(counts["with images"] for counts in found["splits"].values()) == 305
+    assert sum(counts["with images"] for counts in found["splits"].values()) == 1027

@@ -130,7 +130,7 @@ def of_coco(folder):
 
 def of_sugarcrepe(folder):
     sugar = find_benchmarks(folder.parent, ["hard_negatives"]).sugarcrepe
-    return pixels(sugar.images / item.filename for item in sugar.items)
+    return pixels(sugar.paths[item.filename] for item in sugar.items)
 
 
 def one_image(name):

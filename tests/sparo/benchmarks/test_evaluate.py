@@ -391,7 +391,7 @@ def test_the_real_samples_as_they_stand(real_data):
     absent = ("_v2", "_sketch", "_a", "_r", "_objectnet", "_probe")
     assert set(found) == {name for name in METRICS if not name.endswith(absent)}
     assert found["skipped_images"] == 0 and 0.3 < found["hard_negatives_by_item"] < 0.7
-    assert any("305 items: 7,206 more" in note for note in notes)
+    assert any("1,027 items: 6,484 more" in note for note in notes)
 
 
 @pytest.mark.trains

@@ -195,7 +195,7 @@ def test_a_blueprint_cannot_name_a_file_or_ask_for_weights(backbone, change, mes
         (lambda: small("resnet18.none_such"), "cannot load backbone=resnet18.none_such"),
         (lambda: small("local-dir:none_such"), "cannot load backbone=local-dir:none_such"),
         (lambda: small(str(Path(__file__).parent)), "give backbone=local-dir:|unknown source"),
-        (lambda: small(torch.nn.Identity()), "must be a name"),
+        (lambda: small(3), "must be a module, or a name"),
         (lambda: small("test_vit", pretrained="mine.pt"), "pretrained must be True or False"),
         (lambda: small("test_vit", "spar"), "did you mean 'sparo'"),
         (lambda: small("test_vit", slots=0), "slots must be a positive"),

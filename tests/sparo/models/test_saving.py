@@ -1,8 +1,12 @@
 import copy
+import shutil
+from pathlib import Path
 
 import open_clip
 import pytest
 import torch
+from huggingface_hub import ModelCard
+from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from cogbottle.lab.errors import UsageError
@@ -49,12 +53,12 @@ def test_a_loaded_model_is_the_saved_one_and_can_be_saved_again(options, path):
 
 
 def test_forced_sizes_are_part_of_the_blueprint():
-    from cogbottle.sparo.models.saving import _rebuild_clip
+    from cogbottle.sparo.models.saving import rebuild_clip
 
     forced = {"force_image_size": 64, "force_context_length": 9, "force_patch_dropout": 0.5}
     with torch.device("meta"):
         model = create_clip("ViT-S/16", device="meta", **forced)
-        again = _rebuild_clip(**model.blueprint["arguments"], preprocess={})
+        again = rebuild_clip(**model.blueprint["arguments"], preprocess={})
     assert repr(again) == repr(model) and again.visual.patch_dropout.prob == 0.5
     assert (again.visual.image_size, again.context_length) == ((64, 64), 9)
 
@@ -97,7 +101,7 @@ def test_other_files_are_named_for_what_they_are(path):
         (lambda: path.write_bytes(whole[:-9]), "damaged"),
         (lambda: torch.save(tiny().state_dict(), path), "not a cogbottle checkpoint"),
         (lambda: save_checkpoint(tiny().state_dict(), path), "use cogbottle.load_model"),
-        (lambda: save_checkpoint({"format": 3, "blueprint": {}}, path), "upgrade cogbottle"),
+        (lambda: save_checkpoint({"format": 4, "blueprint": {}}, path), "upgrade cogbottle"),
         (lambda: (path.unlink(), path.mkdir()), "is a folder"),
     ]:
         write()
@@ -110,7 +114,8 @@ def test_other_files_are_named_for_what_they_are(path):
     [
         ("config", {"pretrained": "weights.pt"}, "'pretrained' is no part of an architecture"),
         ("sizes", {"pretrained": "weights.pt"}, "'pretrained' is no part of an architecture"),
-        ("config", {"text_cfg": {"hf_model_name": "a/b"}}, "not open_clip's own text"),
+        ("config", {"text_cfg": {"hf_model_name": "a/b"}}, "own configuration is missing"),
+        ("config", {"vision_cfg": {"timm_model_name": "hf-hub:a/b"}}, "unknown image tower"),
         ("sizes", {"slots": 10**9}, "does not fit"),
     ],
 )
@@ -131,3 +136,57 @@ def test_a_file_of_format_1_still_gives_its_encodings(root, model, encodings, pa
     save(loaded := load(folder / f"{model}.safetensors"), path)
     for each in (loaded, load(path)):
         assert_close(each(IMAGES, IDS)[:2], (then["image"], then["text"]))
+
+
+@pytest.mark.parametrize("readout", ["sparo", "cls"])
+def test_a_file_of_format_2_still_gives_its_encodings(root, readout):
+    """Never regenerate these files. Their configuration names a pooling that `cls` then ignored."""
+    folder = root / "tests/stored/saved2"
+    now = load(folder / f"{readout}.safetensors")(IMAGES, IDS)[:2]
+    assert_close(torch.cat(now), load_file(folder / "encodings.safetensors")[readout])
+
+
+@pytest.mark.parametrize("name", ["my clip", "clip-v0.1", "clip.new/"])
+def test_a_folder_has_the_hubs_layout(name, tmp_path):
+    save(model := tiny(), place := f"{tmp_path}/{name}")
+    files = {path.name: path for path in Path(place).iterdir()}
+    assert files.keys() == {"config.json", "model.safetensors", "README.md"}
+    assert_close(load_file(files["model.safetensors"]), dict(model.state_dict()))
+    assert ModelCard.load(files["README.md"]).data.library_name == "cogbottle"
+    assert_close(load(place)(IMAGES, IDS), model(IMAGES, IDS), rtol=0, atol=0)
+
+
+def test_saving_again_keeps_an_edited_card_and_never_replaces_another_model(tmp_path):
+    save(tiny(), tmp_path)
+    (tmp_path / "README.md").write_text("mine")
+    save(again := tiny("gap"), tmp_path)
+    assert (tmp_path / "README.md").read_text() == "mine"
+    assert_close(load(tmp_path).state_dict(), again.state_dict())
+    (tmp_path / "model.safetensors").write_bytes(b"cut short")
+    with pytest.raises(UsageError, match="missing or damaged"):
+        load(tmp_path)
+    (tmp_path / "config.json").write_text('{"model_type": "bert"}')
+    with pytest.raises(UsageError, match="holds another kind of model"):
+        save(again, tmp_path)
+    assert (tmp_path / "model.safetensors").read_bytes() == b"cut short"
+
+
+def test_a_model_comes_from_the_hub_with_its_tokenizers_files(tmp_path, monkeypatch):
+    (model := tiny()).tokenizer.files["merges.txt"] = b"d o"
+    save(model, tmp_path / "published")
+
+    def download(repository, file, revision):
+        if repository != "me/clip":
+            raise OSError("404 Client Error")
+        (copied := tmp_path / "abc123" / file).parent.mkdir(exist_ok=True, parents=True)
+        assert revision == ("v2" if file == "config.json" else "abc123")
+        return shutil.copy(tmp_path / "published" / file, copied)
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    fetched = load("hf-hub:me/clip@v2")
+    assert_close(fetched(IMAGES, IDS), model(IMAGES, IDS))
+    assert fetched.tokenizer.files == {"merges.txt": b"d o"}
+    with pytest.raises(UsageError, match="cannot fetch hf-hub:me/other: 404"):
+        load("hf-hub:me/other")
+    with pytest.raises(UsageError, match="did you mean 'flickr8k'"):
+        load("builtin:flickr")

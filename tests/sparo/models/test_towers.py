@@ -1,170 +1,128 @@
-"""A CLIP brings its own preprocessing and tokenizer, and keeps them when it is copied or saved."""
+"""Each kind of tower takes a read-out, and packed captions give what padded ones give."""
 
 import copy
-import gzip
-import json
-import pickle
-import shutil
 
 import open_clip
 import pytest
 import torch
-from PIL import Image
-from safetensors.torch import save_file
+from hypothesis import given
+from hypothesis import strategies as st
+from open_clip.transformer import TextTransformer
 from torch.testing import assert_close
-from torchvision.transforms.functional import to_pil_image
 
-from cogbottle import load_model
-from cogbottle.cli.catalogue import find_recipe
-from cogbottle.lab.errors import UsageError
-from cogbottle.lab.records.checkpoints import load_checkpoint, save_checkpoint
-from cogbottle.sparo import create_clip, evaluate_clip, load, save, world
+from cogbottle.sparo import attention_maps, create_clip, load, save
 from cogbottle.sparo.models import towers
+from cogbottle.sparo.models.readouts import READOUTS
 
-IMAGE = {"image_size": 16, "patch_size": 8, "width": 4, "head_width": 4, "layers": 2}
-TEXT = {"context_length": 12, "width": 4, "heads": 1, "layers": 2}
-TINY = {"embed_dim": 4, "vision_cfg": IMAGE, "text_cfg": TEXT}
-CAPTIONS = ["Look, a Wall: red!", "a door"]
-
-
-def clip_folder(folder, **text):
-    """An untrained CLIP, saved as open_clip saves one, and its name."""
-    folder.mkdir(exist_ok=True)
-    config = TINY | {"text_cfg": TEXT | text}
-    pixels = {"mean": [0.1, 0.2, 0.3], "std": [0.5] * 3}
-    described = json.dumps({"model_cfg": config, "preprocess_cfg": pixels})
-    (folder / "open_clip_config.json").write_text(described)
-    save_file(open_clip.CLIP(**config).state_dict(), folder / "open_clip_model.safetensors")
-    return f"local-dir:{folder}"
+IMAGE = {"image_size": 32, "patch_size": 16, "width": 8, "head_width": 4, "layers": 2}
+TEXT = {"context_length": 40, "vocab_size": 20, "width": 8, "heads": 2, "layers": 2}
+SIGLIP = {"no_causal_mask": True, "pool_type": "last", "proj_bias": True}
+EVERY_READOUT = pytest.mark.parametrize("readout", [*READOUTS, "gap_both"])
+IMAGES = torch.randn(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 
 
-def other_merges(folder):
-    merges = folder / "merges.txt.gz"
-    merges.write_bytes(gzip.compress(b"version\nd o\no r</w>"))
-    return {"vocab_size": 516, "tokenizer_kwargs": {"bpe_path": str(merges)}}
+def tiny(readout, image=IMAGE, text=TEXT):
+    torch.manual_seed(0)
+    sizes = {"slots": 2, "slot_dim": 3, "attn_dim": 4, "embed_dim": 8}
+    return create_clip("ViT-B-32", readout, **sizes, vision_cfg=image, text_cfg=text)
 
 
-def word_list(folder):
-    transformers = pytest.importorskip("transformers")
-    words = ["[PAD]", "[UNK]", "[CLS]", "[MASK]", "a", "wall", "door", "red", "[SEP]"]
-    (folder / "vocab.txt").write_text("\n".join(words))
-    transformers.BertTokenizer.from_pretrained(folder).save_pretrained(folder)
-    return {"vocab_size": len(words), "hf_tokenizer_name": "in-this-folder"}
+def captions(lengths):
+    """Rows that end in the highest id. Id 0 is inside them too, and junk lies beyond the end."""
+    ids = torch.randint(19, (len(lengths), 40), generator=torch.Generator().manual_seed(0))
+    return ids.scatter(1, torch.tensor(lengths)[:, None] - 1, 19)
+
+
+def encodings_and_gradients(tower, ids):
+    encodings = tower(ids)
+    return encodings, torch.autograd.grad(encodings.sin().sum(), list(tower.parameters()))
+
+
+@EVERY_READOUT
+@given(lengths=st.lists(st.integers(1, 40), min_size=1, max_size=12))
+def test_packing_changes_no_encoding_and_no_gradient(readout, lengths):
+    tower, ids = tiny(readout).text.double(), captions(lengths)
+    padded = copy.deepcopy(tower)
+    padded._packing = lambda inputs: None
+    assert_close(encodings_and_gradients(tower, ids), encodings_and_gradients(padded, ids))
 
 
 @pytest.mark.parametrize(
-    "tokenizing",
-    [lambda folder: {"tokenizer_kwargs": {"clean": "canonicalize"}}, other_merges, word_list],
+    "options",
+    [{}, {"pool_type": "eos", "eos_id": 19}, {"proj_bias": True}, {"qk_norm": True}, SIGLIP]
+    + [{"scaled_cosine_attn": True}, {"no_causal_mask": True}],
 )
-def test_a_folders_inputs_outlast_the_folder(tokenizing, tmp_path):
-    (folder := tmp_path / "clip").mkdir()
-    name = clip_folder(folder, **tokenizing(folder))
-    own, model = open_clip.get_tokenizer(name)(CAPTIONS), create_clip(name, slots=2)
-    assert not own.equal(open_clip.tokenize(CAPTIONS, 12))
-    shutil.rmtree(folder)
-    save(model, path := tmp_path / "clip.safetensors")
-    save(load(path), path)
-    clear = Image.new("RGBA", (40, 30))  # a viewer shows it white
-    for each in (model, copy.deepcopy(model), load(path)):
-        assert each.tokenizer(CAPTIONS).equal(own)
-        expected = torch.tensor([1.8, 1.6, 1.4])[:, None, None].expand(3, 16, 16)
-        assert_close(each.preprocess(clear), expected)
-    tokenizer, preprocess = pickle.loads(pickle.dumps((model.tokenizer, model.preprocess)))
-    assert tokenizer(CAPTIONS).equal(own) and preprocess(clear).equal(model.preprocess(clear))
+def test_a_stock_ending_is_open_clips_own(options):
+    tower, ids = tiny("cls", text=TEXT | options).text, captions([5, 40, 9, 1, 30])
+    assert_close(tower(ids), TextTransformer.forward(tower, ids))
 
 
-def test_evaluation_reads_with_the_models_own_tokenizer(tmp_path, monkeypatch):
-    name = clip_folder(tmp_path / "clip", tokenizer_kwargs={"clean": "canonicalize"})
-    (tmp_path / "coco/val2017").mkdir(parents=True)
-    for n in range(2):
-        Image.new("RGB", (8, 8)).save(tmp_path / f"coco/val2017/{n}.png")
-    coco = {
-        "images": [{"id": n, "file_name": f"{n}.png"} for n in range(2)],
-        "annotations": [{"image_id": n, "caption": text} for n, text in enumerate(CAPTIONS)],
-    }
-    (tmp_path / "coco/captions_val2017.json").write_text(json.dumps(coco))
-    model, read, notes = create_clip(name, "cls"), [], []
-    model.text.register_forward_pre_hook(lambda _, inputs: read.extend(inputs[0].tolist()))
-    evaluate_clip(model, tmp_path / "coco", report=notes.append)
-    assert sorted(read) == sorted(open_clip.get_tokenizer(name)(CAPTIONS).tolist())
-    assert not any("tokenizer" in note for note in notes)
+def test_the_blocks_see_little_more_than_the_captions_own_tokens():
+    tower, seen, lengths = tiny("sparo").text, [], [8, 11, 14, 17, 32] * 8
+    tower.blocks()[0].register_forward_pre_hook(lambda _, given: seen.append(given[0].shape))
+    tower(captions(lengths))
+    assert sum(lengths) <= seen[0][0] * seen[0][1] < 1.15 * sum(lengths)
 
 
-def test_a_tag_brings_its_scaling_and_its_activation(tmp_path, monkeypatch):
-    clip_folder(tmp_path)
-    weights = str(tmp_path / "open_clip_model.safetensors")
-    tag = {"mean": (0.5,) * 3, "std": (0.25,) * 3, "quick_gelu": True}
-    monkeypatch.setitem(open_clip.pretrained._PRETRAINED["ViT-B-32"], "mine", tag)
-    monkeypatch.setattr(open_clip.factory, "download_pretrained", lambda *_, **__: weights)
-    save(model := create_clip("ViT-B/32", "cls", pretrained="mine", **TINY), tmp_path / "saved")
-    for each in (model, load(tmp_path / "saved")):
-        assert "QuickGELU" in repr(each.visual) and "QuickGELU" in repr(each.text)
-        assert each.preprocess(Image.new("L", (9, 9))).equal(torch.full((3, 16, 16), -2.0))
+def timm_tower(name, pool, proj, **options):
+    named = {"timm_model_name": name, "timm_pool": pool, "timm_proj": proj}
+    return {"image_size": 32, **named, "timm_model_kwargs": options}
 
 
-def test_a_tokenizer_is_built_only_when_it_is_used_and_never_guessed(monkeypatch):
-    with monkeypatch.context() as patched:
-        patched.setattr(towers, "_build_tokenizer", None)
-        model = create_clip("ViT-B-32", **TINY | {"text_cfg": TEXT | {"vocab_size": 10}})
-    with pytest.raises(UsageError, match="does not use CLIP's vocabulary"):
-        model.tokenizer(CAPTIONS)
+IMAGE_TOWERS = {
+    "siglip": timm_tower("test_vit", "map", "none", img_size=32, embed_dim=8, class_token=False),
+    "eva": timm_tower("eva02_tiny_patch14_224", "token", None, img_size=32, patch_size=16, depth=2),
+    "convnext": timm_tower("test_convnext", "", "linear", patch_size=2),
+    "resnet": {"image_size": 32, "layers": [1, 1, 1, 1], "width": 4, "head_width": 64},
+}
 
 
-def test_a_forced_size_holds_beside_a_whole_configuration():
-    model = create_clip("ViT-B-32", "cls", force_image_size=24, force_context_length=5, **TINY)
-    pixels, ids = model.preprocess(Image.new("RGB", (9, 9)))[None], model.tokenizer("a door")
-    assert (pixels.shape, ids.shape) == ((1, 3, 24, 24), (1, 5))
-    assert model(pixels, ids)[0].shape == (1, 4) and IMAGE["image_size"] == 16
+@pytest.fixture(params=[*IMAGE_TOWERS, "transformers"])
+def other(request, text_model):
+    """`other(readout)` is a model with a tower that is not open_clip's own transformer."""
+    if request.param == "transformers":
+        text = {"hf_model_name": str(text_model(num_hidden_layers=2)), "hf_proj_type": "linear"}
+        return lambda readout: tiny(readout, text=text)
+    return lambda readout: tiny(readout, IMAGE_TOWERS[request.param], TEXT | SIGLIP)
 
 
-def test_weights_that_were_asked_for_are_loaded_or_missed_aloud(tmp_path):
-    name, whole = clip_folder(tmp_path), tmp_path / "open_clip_model.safetensors"
-    tower = create_clip("ViT-B-32", "cls", **TINY).visual.state_dict()
-    save_file(tower, part := tmp_path / "tower")
-    part = part.rename(tmp_path.parent / f"{tmp_path.name}.safetensors")
-    assert_close(create_clip(name, "cls", pretrained_image_path=part).visual.state_dict(), tower)
-    for options, cause in [
-        ({"pretrained": "openai"}, "brings its own weights"),
-        ({"pretrained_image": True}, "for timm's towers"),
-        ({"pretrained_text_path": "none_such"}, "is not a file"),
-        ({"pretrained_image_path": whole}, "no part of that tower"),
-    ]:
-        with pytest.raises(UsageError, match=cause):
-            create_clip(name, **options)
-    whole.unlink()
-    with pytest.raises(UsageError, match="no weights were found"):
-        create_clip(name)
-    assert create_clip(name, "cls", load_weights=False).embed_dim == 4
-    with pytest.raises(UsageError, match="open_clip_config.json of local-dir:none_such"):
-        create_clip("local-dir:none_such")
+IDS = torch.tensor([[2, 5, 9, 3, 0, 0], [2, 7, 3, 0, 0, 0]])
 
 
-def test_models_of_the_world_of_shapes_take_its_pixels_and_words(root, tmp_path):
-    stored, slots = (
-        load_model(root / "tests/stored/format1/sparo-shapes"),
-        find_recipe("outlook-slots"),
-    )
-    save(stored, path := tmp_path / "shapes.safetensors")
-    models = [stored, load(path), slots.model(slots.settings, "il")]
-    first = load_checkpoint(path) | {"format": 1}  # which said nothing of either
-    del first["blueprint"]["arguments"]["config"]["text_cfg"]["tokenizer_type"]
-    first["blueprint"]["arguments"]["preprocess"]["mean"] = open_clip.OPENAI_DATASET_MEAN
-    save_checkpoint(first, path)
-    (picture, *_), ids = world.training_batch(2, torch.Generator().manual_seed(0))
-    for model in (*models, load(path)):
-        assert_close(model.preprocess(to_pil_image(picture)), picture, atol=1 / 255, rtol=0)
-        assert model.tokenizer(world.detokenize(ids)).equal(ids)
+@EVERY_READOUT
+def test_any_tower_takes_any_read_out(other, readout, tmp_path):
+    model = other(readout)
+    images, texts, scale = model(IMAGES, IDS)
+    assert images.shape == texts.shape == (2, model.embed_dim)
+    open_clip.ClipLoss()(images, texts, scale).backward()
+    assert [name for name, weight in model.named_parameters() if weight.grad is None] == []
+    save(model.eval(), tmp_path / "saved.safetensors")
+    assert_close(load(tmp_path / "saved.safetensors")(IMAGES, IDS), model(IMAGES, IDS))
 
 
-def test_a_tokenizer_from_the_hub_runs_no_code_of_its_own_and_a_failure_is_named(monkeypatch):
-    asked = []
+def test_any_tower_shows_its_attention_and_its_layers(other):
+    model = other("sparo").eval()
+    on_patches, on_words = attention_maps(model, IMAGES, IDS)
+    assert on_patches.shape[:2] == (2, 2) and on_patches.shape[2] == on_patches.shape[3]
+    assert_close(on_words.sum(dim=2), torch.ones(2, 2))
+    features = model.visual.forward_intermediates(IMAGES)["image_features"]
+    assert_close(features, model.encode_image(IMAGES))
+    model.lock_image_tower(1)
+    model.lock_text_tower(1)
+    learning = [name for name, weight in model.named_parameters() if weight.requires_grad]
+    assert all("readout" in name for name in learning[1:]) and len(learning) == 11
 
-    def unreachable(name, **options):
-        asked.append((name, options))
-        raise OSError("no route\nand much more")
 
-    monkeypatch.setattr(open_clip.tokenizer, "HFTokenizer", unreachable)
-    text = TEXT | {"hf_tokenizer_name": "a/b", "tokenizer_kwargs": {"trust_remote_code": True}}
-    with pytest.raises(UsageError, match=r"cannot build the model's tokenizer \(no route\)"):
-        towers.Tokenizer(text)(CAPTIONS)
-    assert asked == [("a/b", {"context_length": 12})]
+def test_one_pass_gives_the_stock_encoding_and_the_tokens_before_the_last_block(other):
+    model = other("cls").eval()
+    for tower, inputs in ((model.visual, IMAGES), (model.text, IDS)):
+        tokens, encodings = tower.tokens_and_encoding(inputs)
+        assert_close(encodings, tower(inputs))
+        assert (len(tokens), tokens.shape[2]) == (2, tower.token_width)
+
+
+def test_those_tokens_are_the_ones_that_sparo_reads(monkeypatch):
+    stock, sparo, ids = tiny("cls").text, tiny("sparo").text, captions([5, 40, 9, 30])
+    tokens, mask = stock.ln_final(stock.tokens_and_encoding(ids)[0]), sparo.mask(ids)
+    monkeypatch.setattr(towers, "LEAST_CONTEXT", 99)
+    assert_close(tokens[mask], sparo.tokens(ids)[mask])

@@ -1,5 +1,6 @@
 import json
 import pickle
+import shutil
 from dataclasses import fields, replace
 from itertools import product
 
@@ -17,7 +18,7 @@ from cogbottle.lab.training.loop import fit
 from cogbottle.lab.training.recipe import Run
 from cogbottle.lab.training.runs import run_recipe
 from cogbottle.lab.training.settings import Settings, override
-from cogbottle.sparo.models.saving import load, save
+from cogbottle.sparo import create_clip, load, save
 from cogbottle.sparo.recipes.clip import RECIPE, BoundedTokenizer, warmup_cosine
 
 
@@ -54,7 +55,7 @@ def test_the_limits_on_the_tokenizer_change_no_token():
         "\ud83d!",
         "<b>&amp;",
     ]
-    ours = BoundedTokenizer("ViT-B-16", 77)
+    ours = BoundedTokenizer(open_clip.get_tokenizer("ViT-B-16"))
     ours.tokenizer.cache.update(dict.fromkeys(map(str, range(10, 200_100)), ""))
     assert torch.equal(ours(captions), open_clip.tokenize(captions))
     assert len(ours.tokenizer.cache) < 100
@@ -64,7 +65,7 @@ def test_the_limits_on_the_tokenizer_change_no_token():
     "change, cause",
     [
         ({"model": "ViT-B-17"}, "did you mean"),
-        ({"model": "RN50", "width": 0, "layers": 0}, "not open_clip's own vision"),
+        ({"model": "coca_ViT-B-32", "width": 0, "layers": 0}, "two-tower"),
         ({"image_size": 3}, "multiple of the patch"),
         ({"benchmarks": "nowhere"}, "does not exist"),
         ({"sources": "cc12m"}, "cc12m"),
@@ -255,3 +256,35 @@ def test_missing_data_and_a_context_too_short_for_a_word_are_named(settings):
         RECIPE.trainer(settings, Run("cls"))
     with pytest.raises(UsageError, match="context_length must be at least 3"):
         replace(settings, context_length=2)
+
+
+@pytest.fixture
+def fine_tuning(settings, stock_clip):
+    own = dict.fromkeys(("image_size", "patch", "context_length", "width", "layers"), 0)
+    return replace(settings, init=stock_clip(), **own, steps=2, warmup_steps=0, weight_decay=0)
+
+
+@pytest.mark.trains
+def test_init_trains_all_of_a_pretrained_model_and_the_run_outlasts_it(
+    fine_tuning, shards, tmp_path
+):
+    settings, out = replace(fine_tuning, steps=1, lr=1e-4, readout_lr=0.1), tmp_path / "out"
+    before = create_clip(settings.init, "cls").state_dict()
+    record = run_recipe(RECIPE, settings, ["sparo"], data=shards(), out=out)
+    assert str(tmp_path) not in json.dumps(record)
+    shutil.rmtree(tmp_path / "clip")
+    after = load_model(out).state_dict()
+    for name in ("visual.conv1.weight", "text.transformer.resblocks.0.mlp.c_fc.weight"):
+        assert (after[name] - before[name]).abs().max() == pytest.approx(1e-4, rel=0.05)
+    assert after["visual.readout.out.bias"].abs().max() == pytest.approx(0.1, rel=0.05)
+    assert load_model(out).tokenizer("a door").shape == (1, 40)
+
+
+@pytest.mark.trains
+def test_a_run_refuses_other_initial_weights(fine_tuning, stock_clip, shards, tmp_path):
+    run_recipe(RECIPE, fine_tuning, ["cls"], data=(data := shards()), out=tmp_path / "out")
+    stock_clip(seed=1)
+    with pytest.raises(UsageError, match="begun with other pretrained weights"):
+        run_recipe(RECIPE, fine_tuning, ["sparo"], data=data, out=tmp_path / "out")
+    with pytest.raises(UsageError, match="init brings its own patch, width and layers"):
+        replace(fine_tuning, width=8)

@@ -96,7 +96,7 @@ def test_a_record_that_predates_the_authors_read_outs_keeps_its_own(name):
         (found.preset("quick", **ADDED_SETTINGS[name]), True),
     ]:
         if "gap" in found.arms:
-            assert hasattr(found.model(settings, "gap").text, "readout") == former
+            assert bool(found.model(settings, "gap").text.readout) == former
         slots = found.model(settings, "sparo" if "sparo" in found.arms else "il")
         assert bool(slots.text.readout.out.bias.any()) == former
 
