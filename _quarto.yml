@@ -70,6 +70,8 @@ website:
           - nbs/ch4_sparo/l10_scale.ipynb
           - nbs/ch4_sparo/l11_benchmarks.ipynb
           - nbs/ch4_sparo/l12_backbone.ipynb
+          - nbs/ch4_sparo/l13_pretrained.ipynb
+          - nbs/ch4_sparo/l14_photographs.ipynb
       - section: "5. Outlook"
         contents:
           - nbs/ch5_outlook/l00_questions.ipynb

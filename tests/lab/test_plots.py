@@ -2,7 +2,7 @@ import pytest
 from scipy.stats import ttest_rel
 
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.teaching.plots import Difference, compare_arms, paired_difference
+from cogbottle.lab.teaching.plots import Difference, compare_arms, compare_over_items, paired_difference
 
 
 def record(**arms):
@@ -14,6 +14,15 @@ def test_the_interval_is_that_of_a_paired_t_test():
     ours, theirs = [0.91, 0.85, 0.97], [0.80, 0.79, 0.82]
     interval = [100 * end for end in ttest_rel(ours, theirs).confidence_interval()]
     assert paired_difference(ours, theirs)[1:] == pytest.approx(interval)
+
+
+def test_with_seeds_that_agree_the_interval_over_items_is_a_paired_t_test_of_the_parts():
+    shares = {"a": [0.9, 0.6, 0.8, 0.7], "b": [0.7, 0.6, 0.5, 0.6]}
+    runs = record(a={0: 0.75, 1: 0.75}, b={0: 0.6, 1: 0.6})
+    for run in runs["runs"]:
+        run["metrics"] |= {f"m/part{n}": share / 4 for n, share in enumerate(shares[run["arm"]])}
+    interval = [100 * end for end in ttest_rel(*shares.values()).confidence_interval()]
+    assert compare_over_items(runs, "a", "b", "m") == pytest.approx([15, *interval])
 
 
 def test_runs_are_paired_by_seed():

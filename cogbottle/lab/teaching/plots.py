@@ -129,7 +129,7 @@ def compare_arms(record: Record, arm: str, other: str, metric: str) -> Differenc
         raise UsageError(f"{arm} and {other} must have the same seeds")
     return paired_difference(ours, theirs)
 
-# %% ../../../nbs/lab/teaching/plots.ipynb #30779adc
+# %% ../../../nbs/lab/teaching/plots.ipynb #d780b776
 def compare_over_items(record: Record, arm: str, other: str, metric: str) -> Difference:
     "`compare_arms`, with an interval that also allows for the choice of test items, by its parts."
     parts = [name for name in record["runs"][0]["metrics"] if name.startswith(f"{metric}/part")]
@@ -141,7 +141,7 @@ def compare_over_items(record: Record, arm: str, other: str, metric: str) -> Dif
     margin = float(np.hypot(seeds.high - seeds.mean, items))
     return Difference(seeds.mean, seeds.mean - margin, seeds.mean + margin)
 
-
+# %% ../../../nbs/lab/teaching/plots.ipynb #30779adc
 class Trial(NamedTuple):
     "The values of the hyperparameters, and the score of each seed."
 
