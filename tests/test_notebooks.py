@@ -39,7 +39,9 @@ def test_an_unexecuted_cell_is_caught():
 @every_notebook
 def test_figures_have_a_caption_and_alt_text(path):
     for cell in cells(path):
-        if any("image/png" in out.get("data", {}) for out in cell["outputs"]):
+        if any(
+            kind.startswith("image/") for out in cell["outputs"] for kind in out.get("data", {})
+        ):
             source = "".join(cell["source"])
             assert "#| fig-cap:" in source and "#| fig-alt:" in source, source
 

@@ -32,17 +32,23 @@ def read(path: Path) -> NotebookNode:
     return notebook
 
 
-def smaller_png(encoded: str) -> str:
-    """A figure in 256 colours, at about a third of the size, unless the difference would show."""
-    image = Image.open(io.BytesIO(base64.b64decode(encoded)))
-    if image.mode != "RGBA" or np.asarray(image)[..., 3].min() < 255:
-        return encoded
-    few = image.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
-    errors = np.abs(np.asarray(few.convert("RGBA"), dtype=int) - np.asarray(image))
-    if errors.mean() > 0.5 or errors.max() > 16:
-        return encoded
-    few.save(file := io.BytesIO(), "PNG", optimize=True)
+def _encoded(image: Image.Image, kind: str, **options: int) -> str:
+    image.save(file := io.BytesIO(), kind, optimize=True, **options)
     return base64.b64encode(file.getvalue()).decode()
+
+
+def smaller_figure(png: str) -> dict[str, str]:
+    """A drawing in 256 colours or a photograph as JPEG, by MIME type: a third of the size."""
+    image = Image.open(io.BytesIO(base64.b64decode(png)))
+    if image.mode != "RGBA" or np.asarray(image)[..., 3].min() < 255:
+        return {"image/png": png}
+    image = image.convert("RGB")
+    few = image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+    errors = np.abs(np.asarray(few.convert("RGB"), dtype=int) - np.asarray(image))
+    if errors.mean() <= 0.6 and errors.max() <= 16:
+        return {"image/png": _encoded(few, "PNG")}
+    jpeg = _encoded(image, "JPEG", quality=88, subsampling=0)
+    return {"image/jpeg": jpeg} if len(jpeg) < len(png) / 2 else {"image/png": png}
 
 
 def write(notebook: NotebookNode, path: Path) -> None:
@@ -53,7 +59,7 @@ def write(notebook: NotebookNode, path: Path) -> None:
         cell.metadata = {"jupyter": {"source_hidden": True}} if is_solution else {}
         for output in cell.get("outputs", ()):
             if "image/png" in output.get("data", {}):
-                output.data["image/png"] = smaller_png(output.data["image/png"])
+                output.data.update(smaller_figure(output.data.pop("image/png")))
     nbformat.write(notebook, path)
 
 

@@ -2,7 +2,12 @@ import pytest
 from scipy.stats import ttest_rel
 
 from cogbottle.lab.errors import UsageError
-from cogbottle.lab.teaching.plots import Difference, compare_arms, compare_over_items, paired_difference
+from cogbottle.lab.teaching.plots import (
+    Difference,
+    compare_arms,
+    compare_over_items,
+    paired_difference,
+)
 
 
 def record(**arms):

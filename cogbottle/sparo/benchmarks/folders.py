@@ -140,7 +140,7 @@ def _probe_of_class_folders(places: Sequence[Path], notes: list[str]) -> Probe |
 
 def _named_classes(places: Sequence[Path], notes: list[str]) -> LabelledImages | None:
     for place in places:
-        splits = split_folders(place)
+        splits = split_folders(place) or subfolders(place)  # which need not have a `train`
         for test in (splits[name] for name in ("test", "val") if name in splits):
             if _has_class_names(test):
                 where = f"{place.resolve().name}/{test.name}/"

@@ -19,6 +19,7 @@ from cogbottle.lab.training.runs import run_recipe
 from cogbottle.lab.training.settings import override
 from cogbottle.sparo import attention_maps, create_clip, evaluate_clip, load, save
 from cogbottle.sparo.benchmarks.cached import select_by_halves
+from cogbottle.sparo.benchmarks.folders import find_benchmarks
 from cogbottle.sparo.benchmarks.metrics import preferences, recalls
 from cogbottle.sparo.models import adapted
 from cogbottle.sparo.recipes.pretrained import RECIPE
@@ -90,6 +91,12 @@ def test_the_benchmarks_are_scored_as_evaluate_clip_scores_them(settings, data, 
         parts = [result.metrics[f"{name}/part{number}"] for number in range(20)]
         assert sum(parts) == pytest.approx(result.metrics[name])
         assert (f"{name}/best4" in result.metrics) == (arm == "sparo")
+
+
+def test_a_test_folder_is_found_among_the_other_benchmarks(benchmarks):
+    apart = find_benchmarks(benchmarks).folders
+    (benchmarks / "paints/test").rename(benchmarks / "test")
+    assert find_benchmarks(benchmarks).folders.classes == apart.classes
 
 
 def test_the_adapter_learns_as_it_would_without_a_read_out_beside_it(settings, data):
