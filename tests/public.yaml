@@ -58,7 +58,7 @@ il-shapes arms: [baseline, il, oracle, plain, film]
 il-shapes settings: [device, checkpoint_seconds, tensorboard, true_programs, generations, interact_steps,
   generator_steps, engine_steps, engine_restart, batch_size, true_share, student_true_share,
   generator_lr, student_lr, engine_lr, anneal, reinforce_weight, entropy_bonus, weight_decay,
-  spectral_norm, modules, blocks, transmit_samples, width, channels]
+  spectral_norm, modules, blocks, stabilised, scenes, transmit_samples, width, channels]
 il-shapes presets: [quick]
 il-shapes metrics: [program_accuracy, accuracy_iid, accuracy_ood]
 il-closure arms: [clevr, mixed]

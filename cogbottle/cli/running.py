@@ -10,7 +10,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from hashlib import sha256
 from numbers import Integral
 from os import PathLike
@@ -45,7 +45,12 @@ class Request:
 
 def _resolve(recipe: Recipe[S], request: Request) -> tuple[S, Path]:
     "By default each experiment has its own folder, so that different commands do not clash."
-    settings = changed(recipe.preset(request.preset), request.changes)
+    asked = changed(recipe.preset(request.preset), request.changes)
+    preset = recipe.presets.get(request.preset or "", {})
+    implied = {
+        k: v for k, v in recipe.implied(asked).items() if k not in {*preset, *request.changes}
+    }
+    settings = replace(asked, **implied)
     recorded = experiment(asdict(recipe.recorded(settings)))
     changes = dict(recorded.items() - asdict(recipe.settings).items())
     if request.data:

@@ -67,34 +67,55 @@ def test_small_and_large_maps_get_pytorchs_convolution(tokens, height, width, si
     torch.testing.assert_close(convolve(shared, maps), literal, **EXACT)
 
 
-def by_the_equation(kind, library, token, image, first, second):
+def by_the_equation(kind, stabilised, library, token, image, first, second):
     arity = library.arities[token]
-    if kind == "vector":
-        condition = torch.cat([library.embed.weight[token], first, second * (arity == 2)])
-        g1, b1, g2, b2 = library.adapt(condition).chunk(4)
-        h = conv(library.inner, token, (1 + 2 * g1.tanh()) * image + b1).relu()
+
+    def norm(x):
+        centred = x - x.mean(-1, keepdim=True)
         return (
-            (image + conv(library.outer, token, (1 + 2 * g2.tanh()) * h + b2)).relu().amax((0, 1))
+            centred / (centred.square().mean(-1, keepdim=True) + 1e-5).sqrt() if stabilised else x
         )
+
+    if kind == "vector":
+        condition = torch.cat(
+            [library.embed.weight[token], norm(first), norm(second) * (arity == 2)]
+        )
+        g1, b1, g2, b2 = library.adapt(condition).chunk(4)
+        h = norm(conv(library.inner, token, (1 + 2 * g1.tanh()) * image + b1)).relu()
+        change = norm(conv(library.outer, token, (1 + 2 * g2.tanh()) * h + b2))
+        return (image + change).relu().amax((0, 1))
     own = library.arities[:token].count(2) if kind == "tensor" else 0
     x = conv(library.mix, own, torch.cat([first, second], -1)).relu() if arity == 2 else first
-    g1, b1, g2, b2 = (0, 0, 0, 0) if kind == "tensor" else library.adapt.weight[token].chunk(4)
-    h = ((1 + g1) * conv(library.inner, token, x) + b1).relu()
-    return (x + (1 + g2) * conv(library.outer, token, h) + b2).relu()
+    g1 = b1 = g2 = b2 = 0
+    if kind == "tensor-film":
+        g1, b1, g2, b2 = ((10 if stabilised else 1) * library.adapt.weight[token]).chunk(4)
+    h = ((1 + g1) * norm(conv(library.inner, token, x)) + b1).relu()
+    return (x + (1 + g2) * norm(conv(library.outer, token, h)) + b2).relu()
 
 
 @every_kind
 @pytest.mark.parametrize("side", [3, 5])
-def test_each_module_is_its_equation(kind, side):
+@pytest.mark.parametrize("stabilised", [False, True])
+def test_each_module_is_its_equation(kind, side, stabilised):
     torch.manual_seed(0)
     arities = (0, 0, 2, 1, 2)
-    library = LIBRARIES[kind](arities, 4).double()
+    library = LIBRARIES[kind](arities, 4, stabilised).double()
     library.arities, tokens = arities, torch.tensor([4, 1, 3, 2, 4])
     images = torch.randn(5, side, side, 4, dtype=torch.double)
     first, second = (torch.randn_like(library.leaf_input(images)) for _ in range(2))
     nodes = zip(tokens.tolist(), images, first, second, strict=True)
-    expected = torch.stack([by_the_equation(kind, library, *node) for node in nodes])
+    expected = torch.stack([by_the_equation(kind, stabilised, library, *node) for node in nodes])
     torch.testing.assert_close(library(tokens, images, first, second), expected, **EXACT)
+
+
+@every_kind
+def test_a_stabilised_kernel_starts_with_its_weight_at_the_centre(kind):
+    torch.manual_seed(0)
+    library, impulse = LIBRARIES[kind](ARITIES, 32, True), torch.zeros(3, 3, 32)
+    impulse[1, 1] = 1
+    for layer in (library.inner, library.outer):
+        response = (conv(layer, 2, impulse) - conv(layer, 2, 0 * impulse)).square().sum(-1)
+        assert response[1, 1] > 0.95 * response.sum()
 
 
 @pytest.mark.parametrize("direction", DIRECTIONS)
@@ -122,8 +143,9 @@ def test_the_arithmetic_is_linear_in_batch_size_and_program_length(kind):
 
 @every_kind
 @pytest.mark.parametrize("side", [3, 5])
-def test_published_modules_train_in_mixed_precision(kind, side):
-    engine = module_engine(kind, nn.Identity(), ARITIES, 4, answers=3, hidden=8)
+@pytest.mark.parametrize("stabilised", [False, True])
+def test_published_modules_train_in_mixed_precision(kind, side, stabilised):
+    engine = module_engine(kind, nn.Identity(), ARITIES, 4, 3, 8, stabilised)
     programs = encoded([["and", "red", "scene", "scene"], ["scene"], [TOKENS[-1], "scene"]])
     with torch.autocast("cpu", torch.bfloat16):
         engine(torch.randn(3, side, side, 4), programs).sum().backward()

@@ -96,3 +96,10 @@ def test_the_question_alone_does_no_better_than_the_best_constant_answers():
     split = generated_splits()["val_ood"]
     yes = split.answers.view(109, 64).float().mean(1)
     assert 1 - yes.mean() < question_only_accuracy(split) <= torch.maximum(yes, 1 - yes).mean()
+
+
+def test_more_training_scenes_leave_the_questions_and_validation_splits_alone():
+    usual, more = generated_splits(), generated_splits(80)
+    assert len(more["train"].images) == 80 * len(usual["train"].questions)
+    assert more["train"].programs.equal(usual["train"].programs)
+    assert all(more[name].images.equal(usual[name].images) for name in ("val_iid", "val_ood"))

@@ -17,8 +17,8 @@ def old_record(name, **changes):
     return {"format": 1, "recipe": name, "config": config, "provenance": {}, "runs": []}
 
 
-def planned(name, out, preset=None):
-    request = Request(None, out, None, range(1), preset, {})
+def planned(name, out, preset=None, **changes):
+    request = Request(None, out, None, range(1), preset, changes)
     return asdict(plan_run(find_recipe(name), request, lambda line: None)[0])
 
 
@@ -32,6 +32,15 @@ def test_only_an_old_folder_keeps_the_old_defaults(name, tmp_path):
     assert planned(name, tmp_path) == asdict(find_recipe(name).settings)
     write_record(old_record(name, **CHANGED_DEFAULTS[name]), tmp_path / "results.json")
     assert planned(name, tmp_path).items() >= CHANGED_DEFAULTS[name].items()
+
+
+def test_implied_defaults_yield_to_the_user_and_to_an_old_folder(tmp_path):
+    now = planned("il-shapes", tmp_path, "quick", blocks="published", channels="8")
+    assert now.items() >= dict(stabilised=True, scenes=1000, channels=8, generations=4).items()
+    then = asdict(find_recipe("il-shapes").preset(blocks="published"))
+    config = {name: value for name, value in then.items() if name not in ("stabilised", "scenes")}
+    write_record(old_record("il-shapes") | {"config": config}, tmp_path / "results.json")
+    assert planned("il-shapes", tmp_path, blocks="published") == then and not then["stabilised"]
 
 
 def test_an_old_folder_keeps_the_preset_that_it_began_with(tmp_path):

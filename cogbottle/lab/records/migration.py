@@ -22,7 +22,8 @@ _FROM_SCRATCH = dict(init=None, described=None, readout_lr=None)
 _PAIRS = dict(hold_out=False, split="test", least_crop=0.9, cached_side=0)
 
 ADDED_SETTINGS: dict[str, dict[str, Any]] = {
-    "il-shapes": dict(modules="attention", blocks="light", weight_decay=0.0),
+    "il-shapes": dict(modules="attention", blocks="light", weight_decay=0.0)
+    | dict(stabilised=False, scenes=56),
     "il-clevr": dict(bf16=False, fp16=False),
     "il-gqa": dict(bf16=False, fp16=False),
     "sam-digits": dict(rho_random=11.0),
@@ -56,6 +57,7 @@ CHANGED_DEFAULTS: dict[str, dict[str, Any]] = {
 def earlier_versions(recipe: Recipe[S]) -> Iterator[Recipe[S]]:
     "The recipe with the defaults and presets that earlier releases gave it, oldest first."
     added = ADDED_SETTINGS.get(recipe.name, {})
+    recipe = replace(recipe, implied=lambda settings: {})
     presets = {
         name: {key: value for key, value in preset.items() if key not in added}
         for name, preset in recipe.presets.items()
@@ -66,3 +68,4 @@ def earlier_versions(recipe: Recipe[S]) -> Iterator[Recipe[S]]:
     if defaults := CHANGED_DEFAULTS.get(recipe.name):
         yield replace(recipe, settings=recipe.preset(**added, **defaults), presets=presets)
     yield before_additions
+    yield recipe  # before one setting could change another's default

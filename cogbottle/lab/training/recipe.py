@@ -181,6 +181,7 @@ class Recipe(Generic[S]):
     table: Callable[[Record], str] = lambda record: summary(record)  # what the command prints
     weights: Callable[[Any], Mapping[str, Any]] = lambda model: model.state_dict()  # to be saved
     scoring: tuple[str, ...] = ()
+    implied: Callable[[S], Mapping[str, Any]] = lambda settings: {}
 
     def preset(self, name: str | None = None, **changes: Any) -> S:
         "The settings of preset `name`, or the defaults, with `changes` on top."
