@@ -25,7 +25,7 @@ def test_the_python_examples_run(root, page, tmp_path, monkeypatch):
 def test_the_readme_quotes_the_records(root):
     readme = (root / "README.md").read_text("utf-8")
     rows = re.findall(r"^\| `([\w-]+)` \| `(\w+)`[^|]*\| (.*) \|$", readme, re.MULTILINE)
-    assert len({recipe for recipe, _, _ in rows}) == 6
+    assert len({recipe for recipe, _, _ in rows}) == 7
     for recipe, metric, cells in rows:
         record = read_record(root / "results" / f"{recipe}.json")
         for cell in cells.split(", "):

@@ -43,9 +43,12 @@ def test_the_defaults_are_the_settings_of_the_record(recipe):
         # The record predates these. CIFAR-10 has ten classes and no lists, and there is no init.
         moot = {"classes": 10, "split_lists": False, "inherit": False}
         defaults |= {name: value for name, value in moot.items() if name in defaults}
+    metrics = set(recipe.metrics)
+    if recipe.name == "sparo-pretrained":  # scored on benchmarks too, but not on ImageNet
+        defaults["benchmarks"], metrics = "benchmarks", metrics - {"zero_shot"}
     assert experiment(stored_config(record)) == experiment(defaults)
     for arm in recipe.default_arms:
-        assert all(len(scores(record, arm, metric)) >= 5 for metric in recipe.metrics)
+        assert all(len(scores(record, arm, metric)) >= 5 for metric in metrics)
 
 
 @pytest.mark.trains

@@ -122,6 +122,8 @@ def scores(record: Record, arm: str, metric: str) -> list[float]:
 
 def mean_and_std(values: Sequence[float]) -> str:
     "The mean, and the standard deviation if there is more than one value."
+    if len(set(values)) == 1 and values[0] >= 1000:  # a count, such as of parameters
+        return f"{values[0]:,.0f}"
     spread = f" ± {statistics.stdev(values):.3f}" if len(values) > 1 else ""
     return f"{statistics.fmean(values):.3f}{spread}"
 
