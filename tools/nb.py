@@ -39,10 +39,10 @@ def _encoded(image: Image.Image, kind: str, **options: int) -> str:
 
 def smaller_figure(png: str) -> dict[str, str]:
     """A drawing in 256 colours or a photograph as JPEG, by MIME type: a third of the size."""
-    image = Image.open(io.BytesIO(base64.b64decode(png)))
-    if image.mode != "RGBA" or np.asarray(image)[..., 3].min() < 255:
+    stored = Image.open(io.BytesIO(base64.b64decode(png)))
+    if stored.mode != "RGBA" or np.asarray(stored)[..., 3].min() < 255:
         return {"image/png": png}
-    image = image.convert("RGB")
+    image = stored.convert("RGB")
     few = image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
     errors = np.abs(np.asarray(few.convert("RGB"), dtype=int) - np.asarray(image))
     if errors.mean() <= 0.6 and errors.max() <= 16:
