@@ -19,10 +19,11 @@ from timing import full_precision
 from timm.models import VisionTransformer
 from torch import Tensor, nn
 
+from cogbottle.il import ExecutionEngine, Grammar
 from cogbottle.il.agents import Agents, Batch, interaction_losses
-from cogbottle.il.datasets.clevr_programs import CLEVR_ARITY
+from cogbottle.il.datasets.clevr_programs import CLEVR_ARITY, WORDS
 from cogbottle.il.generator import ProgramGenerator
-from cogbottle.il.modules import LIBRARIES, module_engine
+from cogbottle.il.modules import LIBRARIES
 from cogbottle.il.networks.vqa_model import FeatureStem
 from cogbottle.lab.training.distributed import World
 from cogbottle.sam import SAM, sam_backward
@@ -48,16 +49,18 @@ class Case(NamedTuple):
 
 def il_case(modules: str, batch: int = 8, layers: int = 1) -> Case:
     """One round of interaction. Half of the programs are given, and half are sampled."""
-    arities, given = (0, *CLEVR_ARITY.values()), clevr_programs(8).repeat(batch // 8, 1)
+    grammar, given = Grammar(CLEVR_ARITY), clevr_programs(8).repeat(batch // 8, 1)
     given[::2] = 0
     length = given.shape[1]
     stem = nn.Sequential(FeatureStem(8, 8), *(nn.Linear(8, 8) for _ in range(layers - 1)))
     agents = Agents(
-        ProgramGenerator(20, arities, length, width=8, spectral_norm=True),
-        module_engine(modules, stem, arities, channels=8, answers=5, hidden=16),
+        ProgramGenerator(grammar, WORDS[:20], length, width=8, spectral_norm=True),
+        ExecutionEngine(
+            grammar, stem, 8, range(5), modules=modules, stabilised=False, channels_last=True
+        ),
     )
     # Noise this strong decides each choice, so that rounding cannot change a program.
-    drawn = torch.rand(8, length, len(arities), generator=torch.Generator().manual_seed(0))
+    drawn = torch.rand(8, length, len(grammar.tokens), generator=torch.Generator().manual_seed(0))
     noise = 1e4 * drawn.repeat(batch // 8, 1, 1)
     examples = torch.randint(1, 20, (batch, 6)), torch.randn(batch, 5, 5, 8)
 

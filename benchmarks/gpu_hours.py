@@ -71,7 +71,7 @@ def il_run(name: str, arm: str) -> tuple[int, Work]:
     recipe = find_recipe(name)
     s = recipe.preset(**({"modules": "vector"} if arm.endswith("-vector") else {}))
     programs, count = clevr_programs(s.batch_size), s.batch_size
-    words, tokens = tuple(map(str, range(90))), ("<pad>", *CLEVR_ARITY)
+    words, tokens = ("<pad>", *map(str, range(89))), ("<pad>", *CLEVR_ARITY)
     known = Vocabulary(
         words, tokens, (0, *CLEVR_ARITY.values()), words[:28], programs.shape[1], 1024
     )

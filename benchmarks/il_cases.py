@@ -1,17 +1,18 @@
 """The engines and batches that the iterated learning benchmarks time."""
 
+from copy import deepcopy
 from random import Random
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from cogbottle.il.datasets.clevr_programs import CLEVR_ARITY, CLEVR_TEMPLATES, sample_question
 from cogbottle.il.engine import Engine
-from cogbottle.il.modules import module_engine
+from cogbottle.il.modules import ExecutionEngine, TokenConvolution
 from cogbottle.il.networks.vqa_model import FeatureStem
-from cogbottle.il.programs import encode, generated_splits
+from cogbottle.il.programs import Grammar, encode, generated_splits
 from cogbottle.il.recipes.shapes import build_engine
 
 
@@ -25,7 +26,7 @@ class Case(NamedTuple):
 
     def step(self, literal: bool = False) -> tuple[Tensor, ...]:
         """Forward and backward: the logits, then every gradient."""
-        logits = self.engine(self.images, self.programs, literal)
+        logits = self.engine(self.images, self.programs, literal=literal)
         answers = torch.arange(len(logits), device=logits.device) % logits.shape[1]
         loss = F.cross_entropy(logits, answers)
         weights = list(self.engine.parameters())
@@ -50,6 +51,39 @@ def clevr_programs(count: int) -> Tensor:
 
 def clevr_case(modules: str, batch: int) -> Case:
     """Programs from CLEVR's templates, on random 14 x 14 x 1024 features, with 128 channels."""
-    arities = (0, *CLEVR_ARITY.values())
-    engine = module_engine(modules, FeatureStem(1024, 128), arities, 128, answers=28, hidden=512)
+    engine = ExecutionEngine(
+        Grammar(CLEVR_ARITY),
+        FeatureStem(1024, 128),
+        128,
+        range(28),
+        modules=modules,
+        hidden=512,
+        stabilised=False,
+        channels_last=True,
+    )
     return Case(engine, torch.randn(batch, 14, 14, 1024), clevr_programs(batch))
+
+
+class SeparateConvolutions(nn.Module):
+    """One node's convolution as published code does it, with a tensor of its own for each token.
+
+    Picking one token from stacked weights would charge the loop for a gradient of all of them.
+    """
+
+    def __init__(self, stacked: TokenConvolution) -> None:
+        super().__init__()
+        self.weights = nn.ParameterList(w.permute(0, 3, 1, 2) for w in stacked.weight.detach())
+        self.biases = nn.ParameterList(stacked.bias.detach().unbind())
+
+    def forward(self, tokens: Tensor, maps: Tensor) -> Tensor:
+        weight, bias = self.weights[int(tokens)], self.biases[int(tokens)]
+        convolved = F.conv2d(maps.permute(0, 3, 1, 2), weight, bias, padding=weight.shape[-1] // 2)
+        return convolved.permute(0, 2, 3, 1)
+
+
+def with_separate_convolutions(engine: Engine) -> Engine:
+    engine = deepcopy(engine)
+    for name, layer in list(engine.library.named_children()):
+        if isinstance(layer, TokenConvolution):
+            setattr(engine.library, name, SeparateConvolutions(layer))
+    return engine

@@ -10,7 +10,7 @@ import torch
 from il_cases import shapes_case
 from timing import race, set_up
 
-from cogbottle.il.generator import ProgramGenerator
+from cogbottle.il.generator import shapes_generator
 from cogbottle.il.modules import LIBRARIES
 from cogbottle.il.programs import MAX_WORDS, TOKENS, WORDS, encode
 
@@ -24,7 +24,7 @@ def engine_step(kind: str, device: torch.device, batch: int, length: int) -> Tim
 
 
 def decoding_step(device: torch.device, batch: int, length: int) -> Timed:
-    generator = ProgramGenerator(length=length).to(device)
+    generator = shapes_generator(length=length).to(device)
     questions = torch.randint(1, len(WORDS), (batch, MAX_WORDS), device=device)
     return lambda: generator(questions).log_prob.sum().backward()
 

@@ -140,6 +140,9 @@ def tiny(backbone, tmp_path_factory):
             if name == "sparo-frozen":
                 frozen = f"backbone={backbone}", f"cache={parent / 'cache'}", *TINY_FROZEN
                 return self.setdefault(name, (f"--data={write_cifar(parent)}", *frozen))
+            if name == "il-gqa-programs":
+                words = "steps=16", "batch_size=8", "width=8", "true_programs=9", "device=cpu"
+                return self.setdefault(name, (f"--data={write_gqa_questions(parent)}", *words))
             data = {"il-clevr": write_clevr, "il-gqa": write_gqa}[name](parent)
             images = f"backbone={backbone}", f"cache={parent / 'cache'}"
             return self.setdefault(name, (f"--data={data}", *TINY_REAL, *images, "device=cpu"))
@@ -253,6 +256,15 @@ def write_gqa(parent):
                 ]
             questions[f"0{len(questions) + 100}"] = question
         save(folder / f"{name}_questions.json", questions)
+    return folder
+
+
+def write_gqa_questions(parent):
+    """The same questions, each about an image of its own, which is not there."""
+    folder = write_gqa(parent)
+    for path in folder.glob("*.json"):
+        questions = json.loads(path.read_bytes())
+        save(path, {key: each | {"imageId": key} for key, each in questions.items()})
     return folder
 
 

@@ -20,6 +20,7 @@ RECIPES = {
     "il-closure": "cogbottle.il.recipes.closure:RECIPE",
     "il-clevr": "cogbottle.il.recipes.clevr_gqa:CLEVR_RECIPE",
     "il-gqa": "cogbottle.il.recipes.clevr_gqa:GQA_RECIPE",
+    "il-gqa-programs": "cogbottle.il.recipes.gqa_programs:RECIPE",
     "sam-digits": "cogbottle.sam.recipes.digits:RECIPE",
     "sam-cifar10": "cogbottle.sam.recipes.cifar:RECIPE",
     "sam-forgetting": "cogbottle.sam.recipes.cifar:FORGETTING",

@@ -26,7 +26,9 @@ SUFFIXES = {
     "results": (".json", ".safetensors"),
     "docs": (".md", ".bib", ".png", ".svg"),
 }
-NOTEBOOK_TOOLS = ("ipywidgets", "jupyterlab", "webdataset")  # the `notebooks` extra
+# The `notebooks` extra: each package, and the module that it installs.
+NOTEBOOK_TOOLS = {name: name for name in ("ipywidgets", "jupyterlab", "webdataset")}
+NOTEBOOK_TOOLS["scikit-image"] = "skimage"
 
 # %% ../../nbs/cli/course.ipynb #695ef126
 def find_course() -> Path:
@@ -110,7 +112,7 @@ def describe_copy(copied: Copied) -> str:
 def how_to_start(folder: Path) -> str:
     "The commands that open the course in `folder`."
     commands = [["jupyterlab", str(folder.absolute())]]
-    if missing := [name for name in NOTEBOOK_TOOLS if find_spec(name) is None]:
+    if missing := [name for name, module in NOTEBOOK_TOOLS.items() if find_spec(module) is None]:
         commands.insert(0, ["pip", "install", *missing])
     join = subprocess.list2cmdline if os.name == "nt" else shlex.join
     lines = [f"  {join([sys.executable, '-m', *words])}" for words in commands]

@@ -1,8 +1,22 @@
 """Iterated learning for neural module networks.
 
-`iterate` is public. The modules beneath are internal.
+The names here are public. The modules beneath are internal.
 """
 
+from cogbottle.il.agents import Agents
 from cogbottle.il.generations import iterate
+from cogbottle.il.generator import ProgramGenerator
+from cogbottle.il.modules import ExecutionEngine
+from cogbottle.il.networks.trainer import ILTrainer
+from cogbottle.il.networks.words import build_vocabulary
+from cogbottle.il.programs import Grammar
 
-__all__ = ["iterate"]
+__all__ = [
+    "Grammar",
+    "build_vocabulary",
+    "ProgramGenerator",
+    "ExecutionEngine",
+    "Agents",
+    "ILTrainer",
+    "iterate",
+]

@@ -4,18 +4,21 @@
 
 # %% auto #0
 __all__ = ['Features', 'Cells', 'GAIN', 'CellStem', 'Library', 'AttentionLibrary', 'MaxCellHead', 'run_one_by_one', 'depths',
-           'run_by_level', 'Engine', 'attention_engine']
+           'run_by_level', 'Node', 'distinct_nodes', 'run_shared', 'Engine', 'attention_engine']
 
 # %% ../../nbs/ch2_il/l03_engine.ipynb #82b7a0ca
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float, Int, UInt8
 from torch import Tensor, nn
 
-from .programs import ARITIES, PAD
+from .programs import ARITIES, GRAMMAR, PAD, Grammar, Tree
 from .shapes import CELL, GRID
+from ..lab.errors import UsageError
 
 Features = Float[Tensor, "n 9 channels"]  # a vector for each cell of each of n grids
 Cells = Float[Tensor, "n 9"]  # a soft set: how far each cell belongs, from 0 to 1
@@ -159,28 +162,109 @@ def run_by_level(
     return below
 
 # %% ../../nbs/ch2_il/l03_engine.ipynb #6c06c620
+class Node(NamedTuple):
+    height: int
+    token: int
+    image: int
+    inputs: tuple[int, ...]  # the numbers of earlier nodes
+
+
+def distinct_nodes(
+    programs: list[list[int]], image_ids: list[int], arity: list[int]
+) -> tuple[list[Node], list[int]]:
+    "Each distinct subtree on each image, and the number of each program's root."
+    numbers: dict[Node, int] = {}
+    roots = []
+    for program, image in zip(programs, image_ids, strict=True):
+        stack: list[tuple[int, int]] = []  # the number and height of each finished subtree
+        for token in (token for token in reversed(program) if token != PAD):
+            inputs = [stack.pop() for _ in range(arity[token])]
+            height = max((below + 1 for _, below in inputs), default=0)
+            node = Node(height, token, image, tuple(number for number, _ in inputs))
+            stack.append((numbers.setdefault(node, len(numbers)), height))
+        roots.append(stack[0][0])
+    return list(numbers), roots
+
+
+def run_shared(
+    library: Library,
+    arities: Int[Tensor, " tokens"],
+    features: Float[Tensor, "images ..."],
+    programs: Int[Tensor, "batch length"],
+    image_ids: Int[Tensor, " batch"],
+) -> Float[Tensor, "batch ..."]:
+    "One module call for each height, in which a repeated subtree appears once."
+    depths(programs, arities)  # refuses a program that does not parse
+    nodes, roots = distinct_nodes(programs.tolist(), image_ids.tolist(), arities.tolist())
+    levels = defaultdict(list)
+    for number, node in enumerate(nodes):
+        levels[node.height].append(number)
+    table = programs.new_tensor([(node.height, node.token, node.image) for node in nodes])
+    by_height = table[table[:, 0].argsort(stable=True)]  # one copy to the device, not one a level
+    outputs: dict[int, Tensor] = {}
+    for height, level in sorted(levels.items()):
+        _, tokens, rows = by_height[len(outputs) : len(outputs) + len(level)].T
+        images = features.index_select(0, rows)
+        if height == 0:
+            first = second = library.leaf_input(images)
+        else:
+            first = second = torch.stack([outputs[nodes[n].inputs[0]] for n in level])
+            if any(len(nodes[n].inputs) == 2 for n in level):
+                second = torch.stack([outputs[nodes[n].inputs[-1]] for n in level])
+        outputs.update(zip(level, library(tokens, images, first, second).unbind(), strict=True))
+    return torch.stack([outputs[root] for root in roots])
+
+# %% ../../nbs/ch2_il/l03_engine.ipynb #5b329ce4
 class Engine(nn.Module):
     "Answer by running each program's tree of modules on its image."
 
     def __init__(
-        self, stem: nn.Module, library: Library, head: nn.Module, arities: Sequence[int]
+        self,
+        stem: nn.Module,
+        library: Library,
+        head: nn.Module,
+        grammar: Grammar = GRAMMAR,
+        answers: Sequence[Hashable] = ("no", "yes"),
     ) -> None:
         super().__init__()
-        if max(arities) > 2:
-            raise ValueError(f"a module takes at most 2 inputs, not {max(arities)}")
         self.stem, self.library, self.head = stem, library, head
-        self.arities = nn.Buffer(torch.tensor(arities), persistent=False)
+        self.grammar, self.answers = grammar, tuple(answers)
+        self.arities = nn.Buffer(torch.tensor(grammar.arities), persistent=False)
 
     def forward(
-        self, images: Tensor, programs: Int[Tensor, "batch length"], literal: bool = False
+        self,
+        images: Tensor,
+        programs: Int[Tensor, "batch length"],
+        image_ids: Int[Tensor, " batch"] | None = None,
+        literal: bool = False,
     ) -> Float[Tensor, "batch answers"]:
-        if len(images) != len(programs):
-            raise ValueError(f"got {len(images)} images but {len(programs)} programs")
-        run = run_one_by_one if literal else run_by_level
-        logits: Tensor = self.head(run(self.library, self.arities, self.stem(images), programs))
+        if (count := len(images if image_ids is None else image_ids)) != len(programs):
+            raise UsageError(f"got {count} images but {len(programs)} programs")
+        if literal:
+            features = self.stem(images if image_ids is None else images[image_ids])
+            roots = run_one_by_one(self.library, self.arities, features, programs)
+        elif image_ids is None:
+            roots = run_by_level(self.library, self.arities, self.stem(images), programs)
+        else:
+            roots = run_shared(self.library, self.arities, self.stem(images), programs, image_ids)
+        logits: Tensor = self.head(roots)
         return logits
+
+    def outputs(self, image: Tensor, program: Tree) -> dict[Tree, Tensor]:
+        "What each subtree of `program` outputs on one image, from the leaves to the root."
+        features, found = self.stem(image[None]), {}
+
+        def run(tree: Tree) -> Tensor:
+            inputs = [run(branch) for branch in tree.inputs] or [self.library.leaf_input(features)]
+            token = self.arities.new_tensor([self.grammar.tokens.index(tree.token)])
+            output: Tensor = self.library(token, features, inputs[0], inputs[-1])
+            found[tree] = output[0]
+            return output
+
+        run(program)
+        return found
 
 
 def attention_engine(channels: int = 16) -> Engine:
     "A small, untrained engine for SHAPES."
-    return Engine(CellStem(channels), AttentionLibrary(ARITIES, channels), MaxCellHead(), ARITIES)
+    return Engine(CellStem(channels), AttentionLibrary(ARITIES, channels), MaxCellHead())

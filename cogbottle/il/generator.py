@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['State', 'allowed_tokens', 'Encoder', 'AttentionMemory', 'Decoder', 'GeneratorOutput', 'gumbel', 'generate',
-           'score_programs', 'ProgramGenerator']
+           'score_programs', 'ProgramGenerator', 'shapes_generator']
 
 # %% ../../nbs/ch2_il/l05_generator.ipynb #c2fd41f2
 from collections.abc import Sequence
@@ -15,7 +15,9 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 from torch.nn.utils import parametrizations, parametrize
 
-from .programs import ARITIES, MAX_TOKENS, PAD, WORDS
+from .networks.words import SPECIAL_WORDS, UNKNOWN, indices, pad_ids, split_words
+from .programs import GRAMMAR, MAX_TOKENS, PAD, WORDS, Grammar
+from ..lab.errors import UsageError, require_name
 
 # %% ../../nbs/ch2_il/l05_generator.ipynb #8ecdd5d1
 def allowed_tokens(
@@ -141,22 +143,56 @@ def score_programs(
 
 # %% ../../nbs/ch2_il/l05_generator.ipynb #fa580480
 class ProgramGenerator(nn.Module):
-    "Write a program for each question. Whatever its weights, the program parses."
+    """Write a program of `grammar` for each question. Whatever its weights, the program parses.
+
+    `words` comes from `build_vocabulary`. `length` is the most tokens that a program may have,
+    and `width` the size of the embeddings. `spectral_norm` normalises the decoder's LSTM.
+
+    `generator(generator.tokenize(questions))` gives `programs`, as rows of token indices, with
+    their `log_prob`, `entropy` and `attention` over the words.
+    """
 
     def __init__(
         self,
-        words: int = len(WORDS),
-        arities: Sequence[int] = ARITIES,
-        length: int = MAX_TOKENS,
+        grammar: Grammar,
+        words: Sequence[str],
+        length: int,
         width: int = 32,
         spectral_norm: bool = False,
     ) -> None:
         super().__init__()
+        if not isinstance(words, Sequence) or tuple(words[:1]) != SPECIAL_WORDS[:1]:
+            raise UsageError("words must start with '<pad>': use build_vocabulary(questions)")
+        if length < 1:
+            raise UsageError(f"length must be at least 1, not {length}")
+        self.grammar, self.words, self.word_ids = grammar, tuple(words), indices(words)
+        self.length, self.width, self.spectral_norm = length, width, spectral_norm
+        self.symbols = "".join(word for word in words if len(word) == 1 and not word.isalnum())
         # Saved weights know the encoder and the decoder by these names.
-        self.reader = Encoder(words, width)
-        self.writer = Decoder(len(arities), width, spectral_norm)
-        self.length = length
-        self.arities = nn.Buffer(torch.tensor(arities), persistent=False)
+        self.reader = Encoder(len(words), width)
+        self.writer = Decoder(len(grammar.tokens), width, spectral_norm)
+        self.arities = nn.Buffer(torch.tensor(grammar.arities), persistent=False)
+
+    def untrained(self) -> "ProgramGenerator":
+        "A generator like this one, with new weights."
+        settings = self.length, self.width, self.spectral_norm
+        return ProgramGenerator(self.grammar, self.words, *settings)
+
+    def read(self, question: str) -> tuple[str, ...]:
+        "The words of `question`. A vocabulary without `<unknown>` refuses new ones."
+        try:
+            words = split_words(question, self.symbols)
+        except UsageError:
+            raise UsageError(f"{question!r:.60} is not a question in words") from None
+        if self.word_ids.get("<unknown>") != UNKNOWN:
+            for word in words:
+                require_name("word", word, self.words[1:])
+        return words
+
+    def tokenize(self, questions: Sequence[str]) -> Int[Tensor, "batch words"]:
+        "The questions as padded rows of word indices, on the generator's device."
+        texts = [questions] if isinstance(questions, str) else questions
+        return pad_ids([*map(self.read, texts)], self.word_ids).to(self.arities.device)
 
     def forward(
         self,
@@ -175,3 +211,10 @@ class ProgramGenerator(nn.Module):
         with parametrize.cached():  # normalise the weights once, not once a token
             programs, states = generate(self.writer, state, memory, self.arities, targets, noise)
         return score_programs(self.writer, states, memory, self.arities, programs)
+
+
+def shapes_generator(
+    length: int = MAX_TOKENS, width: int = 32, spectral_norm: bool = False
+) -> ProgramGenerator:
+    "An untrained generator for SHAPES."
+    return ProgramGenerator(GRAMMAR, WORDS, length, width, spectral_norm)

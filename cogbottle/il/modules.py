@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['Tokens', 'Vectors', 'Maps', 'SMALL_MAP', 'LIBRARIES', 'im2col', 'convolve', 'TokenConvolution', 'block_norm',
            'centre_kernels', 'mix_inputs', 'TensorLibrary', 'film', 'TensorFiLMLibrary', 'VectorLibrary',
-           'CoordinateStem', 'PoolingHead', 'module_engine']
+           'CoordinateStem', 'PoolingHead', 'ExecutionEngine']
 
 # %% ../../nbs/ch2_il/l04_modules.ipynb #6b1201b1
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +16,9 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from .engine import Engine, Library
+from .networks.custom_modules import CustomLibrary
+from .programs import Grammar, Tree
+from ..lab.errors import UsageError, require_name
 
 Tokens = Int[Tensor, " n"]
 Vectors = Float[Tensor, "n channels"]
@@ -169,12 +172,17 @@ class VectorLibrary(Library):
 class CoordinateStem(nn.Module):
     "A stem that adds an embedding of each place's coordinates to its features."
 
-    def __init__(self, stem: nn.Module, channels: int) -> None:
+    def __init__(self, stem: nn.Module, channels: int, channels_last: bool = True) -> None:
         super().__init__()
+        self.channel_axis = 3 if channels_last else 1
         self.stem, self.place = stem, nn.Linear(2, channels, bias=False)
 
     def forward(self, images: Tensor) -> Maps:
         maps: Tensor = self.stem(images)
+        if maps.dim() != 4 or maps.shape[self.channel_axis] != self.place.out_features:
+            wanted = f"4 axes, with channels={self.place.out_features} on axis {self.channel_axis}"
+            raise UsageError(f"the stem gives shape {tuple(maps.shape)}, but it needs {wanted}")
+        maps = maps.movedim(self.channel_axis, -1)
         axes = (torch.linspace(-1, 1, size, device=maps.device) for size in maps.shape[1:3])
         coordinates = torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1)
         return torch.add(maps, self.place(coordinates.to(self.place.weight.dtype)))
@@ -201,16 +209,48 @@ LIBRARIES: dict[str, Callable[..., Library]] = {
 }
 
 
-def module_engine(
-    kind: str,
-    stem: nn.Module,
-    arities: Sequence[int],
-    channels: int,
-    answers: int,
-    hidden: int,
-    stabilised: bool = False,
-) -> Engine:
-    "An untrained engine. `stem` turns images into maps of shape (n, height, width, `channels`)."
-    library = LIBRARIES[kind](arities, channels, stabilised)
-    head = PoolingHead(channels, hidden, answers)
-    return Engine(CoordinateStem(stem, channels), library, head, arities)
+class ExecutionEngine(Engine):
+    """A neural module for each token of `grammar`, wired together as a program says.
+
+    `stem` turns a batch of images into maps of shape `(n, channels, height, width)`, or
+    `(n, height, width, channels)` with `channels_last`. Keep the maps small, such as 14 by 14.
+    `answers` lists all the possible answers, and `hidden` is the size of the head that scores them.
+
+    `modules` is "tensor" or "tensor-film", which pass maps, or "vector", which passes vectors of
+    size `channels`. `stabilised` adds layer normalisation and our initialisation to the published
+    blocks. `custom` gives some tokens modules of your own. Each is called on a batch as
+    `module(features, *inputs)`, and returns the shape that the other modules do.
+
+    `engine(images, programs)` gives the answers' logits, for rows of token indices. If programs
+    share images, pass each image once, and `image_ids` with each program's row of `images`: a
+    repeated subtree is then computed once.
+    """
+
+    def __init__(
+        self,
+        grammar: Grammar,
+        stem: nn.Module,
+        channels: int,
+        answers: Sequence[Hashable] = ("no", "yes"),
+        *,
+        modules: str = "tensor",
+        custom: Mapping[str, nn.Module] | None = None,
+        hidden: int | None = None,
+        stabilised: bool = True,
+        channels_last: bool = False,
+    ) -> None:
+        require_name("kind of module", modules, LIBRARIES)
+        if isinstance(answers, int | str) or not 0 < len(set(answers)) == len(answers):
+            raise UsageError(f"answers must list each possible answer once, not {answers!r:.200}")
+        library = LIBRARIES[modules](grammar.arities, channels, stabilised)
+        if custom:
+            library = CustomLibrary(library, grammar, custom, channels_last)
+        head = PoolingHead(channels, hidden or 2 * channels, len(answers))
+        stem = CoordinateStem(stem, channels, channels_last)
+        super().__init__(stem, library, head, grammar, answers)
+        self.channels_last = channels_last
+
+    def outputs(self, image: Tensor, program: Tree) -> dict[Tree, Tensor]:
+        "What each subtree of `program` outputs on one image. Maps have the stem's layout."
+        found = super().outputs(image, program)
+        return found if self.channels_last else {t: v.movedim(-1, 0) for t, v in found.items()}

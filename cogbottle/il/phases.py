@@ -112,6 +112,7 @@ class TrainingState:
 
     `build` makes untrained agents. `select(known, generation)` gives the rows of `train.questions`
     to transmit, as many each generation, where `known` marks those with a ground-truth program.
+    The first generation is `model`, if that is given.
     """
 
     def __init__(
@@ -122,6 +123,7 @@ class TrainingState:
         settings: ILSettings,
         run: Run,
         transmit_batch: int = 4096,
+        model: Agents | None = None,
     ) -> None:
         self.build, self.train, self.settings, self.run = build, train, settings, run
         self.transmit_batch, self.global_step = transmit_batch, 0
@@ -140,7 +142,7 @@ class TrainingState:
         self.transmit_ids = lru_cache(1)(partial(select, self.known))
         self.transmitted = torch.zeros_like(self.ground_truth[self.transmit_ids(0)])
 
-        self.model = build().to(run.device)
+        self.model = model or build().to(run.device)
         self.generator_optimizer = AgentOptimizer(self.model.generator, run, settings.weight_decay)
         self.engine_optimizer = AgentOptimizer(self.model.engine, run)
         restarts_early = settings.engine_restart == "early"
@@ -230,7 +232,8 @@ def learn_engine(state: TrainingState, generation: int, step: int) -> Losses:
     with torch.no_grad():  # in evaluation mode, spectral normalisation is not updated either
         programs = state.model.generator.eval()(batch.questions, batch.ground_truth, noise).programs
     state.model.generator.train()
-    loss = F.cross_entropy(state.model.engine(batch.images, programs), batch.answers)
+    logits = state.model.engine(batch.images, programs, batch.image_ids)
+    loss = F.cross_entropy(logits, batch.answers)
     state.engine_optimizer.step(loss, state.settings.engine_lr)
     return {"answer_loss": loss}
 

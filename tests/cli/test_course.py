@@ -147,7 +147,7 @@ def test_the_notebooks_import_no_development_tool(root, code):
         {re.match(r"[\w-]+", line)[0] for line in lines}
         for lines in (project["dependencies"] + extras["transformers"], extras["notebooks"])
     )
-    assert extra == {"cogbottle", "scikit-image", *NOTEBOOK_TOOLS}
+    assert extra == {"cogbottle", *NOTEBOOK_TOOLS}
     allowed = {"cogbottle", *sys.stdlib_module_names, *BROUGHT_ALONG}
     for module, packages in packages_distributions().items():
         if {package.lower() for package in packages} & (library | extra):

@@ -27,7 +27,9 @@ def test_batched_engine_matches_the_loop(programs):
         nn.init.normal_(weight, std=0.5)
     images = render(random_scenes(len(programs), rng), rng)
     fast, slow = (
-        with_gradients(engine(images, encoded(programs), literal), list(engine.parameters()))
+        with_gradients(
+            engine(images, encoded(programs), literal=literal), list(engine.parameters())
+        )
         for literal in (False, True)
     )
     torch.testing.assert_close(fast, slow, rtol=1e-9, atol=1e-9)

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cogbottle.il.generator import ProgramGenerator, gumbel
+from cogbottle.il.generator import gumbel, shapes_generator
 from cogbottle.il.programs import ARITY, PAD, TOKENS, WORDS, decode, encode, parse
 
 QUESTIONS = encode(["is a circle red".split(), "is a red shape above a square".split()], WORDS, 8)
@@ -15,7 +15,7 @@ QUESTIONS = encode(["is a circle red".split(), "is a red shape above a square".s
 @given(st.integers(0, 1000), st.integers(1, 9), st.sampled_from(TOKENS), st.booleans())
 def test_whatever_the_weights_every_program_parses(seed, length, favourite, sample):
     rng = torch.manual_seed(seed)
-    generator = ProgramGenerator(length=length, width=4)
+    generator = shapes_generator(length=length, width=4)
     generator.writer.from_state.bias.data[TOKENS.index(favourite)] = 50.0 * (seed % 3)
     noise = gumbel((16, length, len(TOKENS)), rng) if sample else None
     output = generator(QUESTIONS.repeat(8, 1), noise=noise)
@@ -40,7 +40,7 @@ def every_program(length):
 def test_samples_follow_the_stated_probabilities_which_sum_to_one():
     rng = torch.manual_seed(0)
     generator, programs = (
-        ProgramGenerator(length=3, width=4),
+        shapes_generator(length=3, width=4),
         encode([*every_program(3)], TOKENS, 3),
     )
     exact = generator(QUESTIONS[:1].repeat(len(programs), 1), programs).log_prob.exp()
@@ -55,7 +55,7 @@ def test_samples_follow_the_stated_probabilities_which_sum_to_one():
 
 def test_given_rows_are_followed_and_the_others_are_free():
     torch.manual_seed(0)
-    generator = ProgramGenerator()
+    generator = shapes_generator()
     given = encode(["and circle scene red scene".split(), []], TOKENS, 7)
     programs = generator(QUESTIONS, given).programs
     assert programs[0].equal(given[0]) and programs[1].equal(generator(QUESTIONS).programs[1])
@@ -63,7 +63,7 @@ def test_given_rows_are_followed_and_the_others_are_free():
 
 def test_padding_and_neighbours_change_nothing():
     torch.manual_seed(0)
-    generator = ProgramGenerator()
+    generator = shapes_generator()
     alone, padded = generator(QUESTIONS[:1, :4]), generator(F.pad(QUESTIONS, (0, 3)))
     assert alone.programs[0].equal(padded.programs[0])
     torch.testing.assert_close(alone.log_prob[0], padded.log_prob[0])
@@ -71,20 +71,20 @@ def test_padding_and_neighbours_change_nothing():
 
 def test_spectral_norm_bounds_both_matrices():
     torch.manual_seed(0)
-    cell = ProgramGenerator(spectral_norm=True).writer.cell
+    cell = shapes_generator(spectral_norm=True).writer.cell
     for weight in (cell.weight_ih, cell.weight_hh):
         assert torch.linalg.matrix_norm(weight, 2).item() == pytest.approx(1, abs=0.1)
 
 
 def test_decoding_never_reads_a_value_back_to_the_host():
-    generator = ProgramGenerator().to("meta")  # such tensors have no values to read
+    generator = shapes_generator().to("meta")  # such tensors have no values to read
     questions, noise = QUESTIONS.to("meta"), torch.empty(2, 7, len(TOKENS), device="meta")
     assert generator(questions, noise=noise).programs.shape == (2, 7)
 
 
 def test_batched_decoding_is_the_equation_for_one_question():
     rng = torch.manual_seed(0)
-    generator = ProgramGenerator(width=4).double()
+    generator = shapes_generator(width=4).double()
     decoder, noise = generator.writer, gumbel((2, 7, len(TOKENS)), rng)
     output, totals = generator(QUESTIONS, noise=noise), []
     for row, question in enumerate(QUESTIONS):

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from cogbottle.il.modules import LIBRARIES, TokenConvolution, convolve, module_engine
+from cogbottle.il.modules import LIBRARIES, ExecutionEngine, TokenConvolution, convolve
 from cogbottle.il.networks.light_modules import Move
-from cogbottle.il.programs import ARITIES, TOKENS, generated_splits
+from cogbottle.il.programs import ARITIES, GRAMMAR, TOKENS, generated_splits
 from cogbottle.il.recipes.shapes import build_engine
 from cogbottle.il.shapes import DIRECTIONS, random_scenes, render, shift
 
@@ -21,7 +21,9 @@ sides = st.integers(1, 6)
 
 def assert_batching_changes_nothing(engine, images, programs):
     weights = list(engine.double().parameters())
-    fast, slow = (with_gradients(engine(images, programs, loop), weights) for loop in (False, True))
+    fast, slow = (
+        with_gradients(engine(images, programs, literal=loop), weights) for loop in (False, True)
+    )
     torch.testing.assert_close(fast, slow, **EXACT)
 
 
@@ -40,7 +42,16 @@ def test_every_shapes_engine_matches_the_loop(kind, blocks, programs):
 @given(batches)
 def test_large_maps_match_the_loop(kind, programs):
     torch.manual_seed(0)
-    engine = module_engine(kind, nn.Identity(), ARITIES, 3, answers=5, hidden=8)
+    engine = ExecutionEngine(
+        GRAMMAR,
+        nn.Identity(),
+        3,
+        range(5),
+        modules=kind,
+        hidden=8,
+        stabilised=False,
+        channels_last=True,
+    )
     features = torch.randn(len(programs), 5, 6, 3, dtype=torch.double)
     assert_batching_changes_nothing(engine, features, encoded(programs))
 
@@ -145,7 +156,9 @@ def test_the_arithmetic_is_linear_in_batch_size_and_program_length(kind):
 @pytest.mark.parametrize("side", [3, 5])
 @pytest.mark.parametrize("stabilised", [False, True])
 def test_published_modules_train_in_mixed_precision(kind, side, stabilised):
-    engine = module_engine(kind, nn.Identity(), ARITIES, 4, 3, 8, stabilised)
+    engine = ExecutionEngine(
+        GRAMMAR, nn.Identity(), 4, range(3), modules=kind, stabilised=stabilised, channels_last=True
+    )
     programs = encoded([["and", "red", "scene", "scene"], ["scene"], [TOKENS[-1], "scene"]])
     with torch.autocast("cpu", torch.bfloat16):
         engine(torch.randn(3, side, side, 4), programs).sum().backward()

@@ -33,7 +33,7 @@ from cogbottle.data.files import (
 from ...data.images.loading import find_damaged
 from .clevr_programs import CLEVR_ARITY, CLOSURE_TEMPLATES, Scene, execute
 from .shapes_syget import first_few, reporting, vqa_report
-from ..networks.vqa_model import normalise_text, split_words
+from ..networks.words import normalise_text, split_words
 from ...lab.errors import UsageError, require_name
 from ...lab.records.digests import cached_per_command
 
@@ -253,7 +253,7 @@ def _match_images(split: QuestionSplit) -> QuestionSplit:
 
 
 def read_questions(
-    paths: Sequence[Path], form: Format, folder: Path, limit: int = 0
+    paths: Sequence[Path], form: Format, folder: Path, limit: int = 0, images: bool = True
 ) -> QuestionSplit:
     "The questions in the files `paths`, or the first `limit`, about the images in `folder`."
     examples: list[Example] = []
@@ -272,7 +272,8 @@ def read_questions(
             problems += first_few(faults, file)
             if truncated := next(items, None) is not None:
                 break
-    return _match_images(QuestionSplit(examples, problems, folder, truncated=truncated))
+    split = QuestionSplit(examples, problems, folder, truncated=truncated)
+    return _match_images(split) if images else split
 
 # %% ../../../nbs/ch2_il/datasets/clevr_gqa.ipynb #3babe668
 def _find_files(folder: Path, pattern: str, names: Sequence[str]) -> dict[str, Path]:
@@ -325,10 +326,10 @@ def gqa_files(path: Path) -> dict[str, list[Path]]:
     return {}
 
 
-def read_gqa(path: Path, limit: int = 0) -> dict[str, QuestionSplit]:
-    "Whichever splits are in the folder `path`."
-    files = gqa_files(path).items()
-    return {name: read_questions(paths, GQA, path / "images", limit) for name, paths in files}
+def read_gqa(path: Path, limit: int = 0, images: bool = True) -> dict[str, QuestionSplit]:
+    "Whichever splits are in the folder `path`. Without `images`, a missing one is no problem."
+    files, folder = gqa_files(path).items(), path / "images"
+    return {name: read_questions(paths, GQA, folder, limit, images) for name, paths in files}
 
 # %% ../../../nbs/ch2_il/datasets/clevr_gqa.ipynb #81491d24
 def read_clevr_scenes(path: Path) -> Mapping[str, Scene]:

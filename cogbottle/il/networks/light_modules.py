@@ -129,4 +129,4 @@ LIGHT_LIBRARIES: dict[str, Callable[[int, int], Library]] = {
 def light_engine(kind: str, channels: int = 16) -> Engine:
     "An untrained engine for SHAPES, with light modules of that kind."
     head = LogSumExpHead(None if kind == "vector" else channels)
-    return Engine(CellStem(channels), LIGHT_LIBRARIES[kind](len(ARITIES), channels), head, ARITIES)
+    return Engine(CellStem(channels), LIGHT_LIBRARIES[kind](len(ARITIES), channels), head)

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['PREDICTIONS_FORMAT', 'MONITORED', 'TRAIN_SCORED', 'PREFETCH', 'V', 'ARMS', 'METRICS', 'QUICK', 'CLEVR_SETS',
            'CLEVR_RECIPE', 'GQA_RECIPE', 'VQASettings', 'ClevrSettings', 'GqaSettings', 'without_paths', 'Corpus',
-           'clevr_corpus', 'gqa_corpus', 'write_predictions', 'VQATrainer', 'name_metrics', 'results_table']
+           'clevr_corpus', 'gqa_corpus', 'write_predictions', 'ImageGroups', 'VQATrainer', 'name_metrics',
+           'results_table']
 
 # %% ../../../nbs/ch2_il/recipes/clevr_gqa.ipynb #2c0cb6ee
 import json
@@ -20,10 +21,11 @@ from statistics import fmean
 from typing import Any, TypeVar, cast
 
 import torch
+from jaxtyping import Int
 from torch import Tensor
 
 from ...data.images.features import cached_features, load_backbone
-from ..agents import Batch, make_batch
+from ..agents import Batch, make_batch, sample_rows
 from ..datasets import clevr_gqa as readers
 from ..datasets.clevr_gqa import CATEGORIES, Example, QuestionSplit
 from ..datasets.clevr_programs import CLEVR_ARITY
@@ -34,9 +36,8 @@ from cogbottle.il.networks.vqa_model import (
     Vocabulary,
     VQAModel,
     backbone_digest,
-    indices,
-    pad_ids,
 )
+from ..networks.words import indices, pad_ids
 from ..phases import ILSettings, Losses, TrainingState, train_step
 from ..programs import Split
 from ...lab.errors import UsageError, require_folder
@@ -86,6 +87,7 @@ class VQASettings:
     weight_decay: float = restated(ILSettings, "weight_decay", 0.0, "ours")
     spectral_norm: bool = restated(ILSettings, "spectral_norm", True, "ours")
     transmit_questions: int = setting(256_000, "questions transmitted a generation [ours]", low=1)
+    by_image: bool = setting(False, "fill a batch with all the questions of a few images [ours]")
     modules: str = setting("tensor", "the kind of module [published]", choices=tuple(LIBRARIES))
     width: int = setting(256, "size of the generator's embeddings [ours]", low=1)
     channels: int = setting(128, "features for each cell in the engine [ours]", low=1)
@@ -202,6 +204,11 @@ class Corpus:
             if unlabelled := sum(None in (e.answer, e.program) for e in split.examples):
                 lack = f"{unlabelled:,} questions of {name} lack an answer or a program"
                 notes.append(f"{lack}: each run writes predictions-{name}.json")
+        tokens = {*self.tokens, *(t for e in splits["train"].examples for t in e.program or ())}
+        for name, split in splits.items():
+            if new := sum(not tokens.issuperset(e.program or ()) for e in split.examples):
+                lack = f"{new:,} programs of {name} have an operation or argument"
+                notes.append(f"{lack} that training lacks, and count as wrong")
         for scores, name, most in (
             ("the training metrics", "train", TRAIN_SCORED),
             ("the curves, but not the final metrics,", "val", MONITORED),
@@ -283,6 +290,24 @@ def write_predictions(pairs: Sequence[tuple[Example, Prediction]], path: Path) -
         file.write("\n]}\n")
 
 
+class ImageGroups:
+    "The training examples, grouped by their image."
+
+    def __init__(self, image_of: Int[Tensor, " examples"]) -> None:
+        images, order = image_of.sort(stable=True)
+        self.groups = order.split(images.unique_consecutive(return_counts=True)[1].tolist())
+
+    def sample(self, known: Tensor, size: int, share: float, rng: torch.Generator) -> Tensor:
+        "Like `sample_rows`, but the rows that are drawn from all come a whole image at a time."
+        count = int((torch.rand(size, generator=rng) < share).sum()) if known.any() else 0
+        pieces = [sample_rows(known, count, 1.0, rng)] if count else []
+        while count < size:
+            group = self.groups[int(torch.randint(len(self.groups), (), generator=rng))]
+            pieces.append(group[torch.randperm(len(group), generator=rng)])
+            count += len(group)
+        return torch.cat(pieces)[:size]
+
+
 class VQATrainer(Trainer):
     "One arm of `il-clevr` or `il-gqa` with one seed."
 
@@ -294,14 +319,15 @@ class VQATrainer(Trainer):
         self.run = run = replace(run, arm=run.arm.removesuffix("-vector"))
         backbone = load_backbone(settings.backbone)
         vocabulary, train = corpus.encode_train(features=backbone.shape[-1])
-        self.image_rows, train = train.images.numpy(), train.to(run.device)
+        self.groups = ImageGroups(train.images) if settings.by_image else None
+        self.image_rows, train = train.images, train.to(run.device)
         build = partial(VQAModel, settings, vocabulary, backbone_digest(backbone))
         # GQA's thousands of tokens make each question's noise large, so we transmit 256 at a time.
         self.il = TrainingState(build, train, self._select, settings.il_settings(), run, 256)
         self.il.load_batch = self._prefetched_batch
         self.model, self.steps = cast(VQAModel, self.il.model), self.il.settings.steps
         self._pool = ThreadPoolExecutor(1)
-        self._pending: dict[int, Future[tuple[Tensor, Tensor]]] = {}
+        self._pending: dict[int, Future[tuple[Tensor, Tensor, Tensor]]] = {}
 
         engine = self.model.engine
         speed_up([engine.stem, engine.head], settings, run.device)
@@ -319,20 +345,31 @@ class VQATrainer(Trainer):
         others = order[~known[order]][: self.settings.transmit_questions]
         return torch.cat([known.nonzero()[:, 0], others])
 
-    def _read(self, step: int) -> tuple[Tensor, Tensor]:
-        "The rows of this process's batch for `step`, and their features, on the CPU."
-        rows = self.il.sample(self.il.known_examples, self.settings.true_share, step)
-        features = torch.from_numpy(self.features[self.image_rows[rows.numpy()]])
+    def _features(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        "Those rows of the cache, each once, and the place of each row among them."
+        distinct, image_ids = rows.unique(return_inverse=True)
+        return torch.from_numpy(self.features[distinct.numpy()]), image_ids
+
+    def _read(self, step: int) -> tuple[Tensor, Tensor, Tensor]:
+        "The rows of this process's batch for `step`, with their `_features`, on the CPU."
+        known, share = self.il.known_examples, self.settings.true_share
+        if self.groups:
+            size, rng = self.settings.batch_size, self.run.generator("rows", step)
+            rows = self.run.world.shard(self.groups.sample(known, size, share, rng))
+        else:
+            rows = self.il.sample(known, share, step)
+        features, image_ids = self._features(self.image_rows[rows])
         if self.run.device.type == "cuda":
             with torch.cuda.device(self.run.device):  # or a new thread would start up GPU 0
                 features = features.pin_memory()
-        return rows, features
+        return rows, features, image_ids
 
     def _prefetched_batch(self, step: int) -> Batch:
         steps = range(step, step + 1 + PREFETCH)
         self._pending = {s: self._pending.get(s) or self._pool.submit(self._read, s) for s in steps}
-        rows, features = map(self.run.to_device, self._pending.pop(step).result())
-        return make_batch(self.il.train, self.il.ground_truth, rows)._replace(images=features)
+        rows, features, image_ids = map(self.run.to_device, self._pending.pop(step).result())
+        batch = make_batch(self.il.train, self.il.ground_truth, rows)
+        return batch._replace(images=features, image_ids=image_ids)
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
@@ -356,11 +393,12 @@ class VQATrainer(Trainer):
         return max(25, self.steps // 40)
 
     def _predict(self, split: QuestionSplit, examples: Sequence[Example]) -> list[Prediction]:
-        features = None
-        if split.images:
-            rows = [self.corpus.image_rows[split.folder, example.image] for example in examples]
-            features = self.run.to_device(torch.from_numpy(self.features[rows]))
-        return self.model.ask([" ".join(example.words) for example in examples], features)
+        questions = [" ".join(example.words) for example in examples]
+        if not split.images:
+            return self.model.ask(questions)
+        rows = [self.corpus.image_rows[split.folder, example.image] for example in examples]
+        features, image_ids = map(self.run.to_device, self._features(torch.tensor(rows)))
+        return self.model.ask(questions, features, image_ids)
 
     def _score(self, name: str, most: int | None = None) -> dict[str, float]:
         "Scores on at most `most` questions of a split; or on all, with predictions if needed."

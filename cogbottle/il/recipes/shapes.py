@@ -22,13 +22,13 @@ from .. import shapes
 from ..agents import Agents
 from ..datasets.shapes_syget import load_shapes, preprocess, tokenize, training_notes
 from ..engine import CellStem, Engine, attention_engine
-from ..generator import ProgramGenerator
+from ..generator import shapes_generator
 from ..layouts import FiLMNetwork
-from ..modules import module_engine
+from ..modules import ExecutionEngine
 from ..networks.light_modules import light_engine
 from ..phases import AgentOptimizer, ILSettings, Losses, TrainingState, train_step
 from cogbottle.il.programs import (
-    ARITIES,
+    GRAMMAR,
     MAX_TOKENS,
     SCENES,
     TOKENS,
@@ -101,11 +101,13 @@ def build_engine(
     if blocks == "light":
         return light_engine(modules, channels)
     stem = nn.Sequential(CellStem(channels), nn.Unflatten(1, (shapes.GRID, shapes.GRID)))
-    return module_engine(modules, stem, ARITIES, channels, 2, 2 * channels, stabilised)
+    return ExecutionEngine(
+        GRAMMAR, stem, channels, modules=modules, stabilised=stabilised, channels_last=True
+    )
 
 
 def build_agents(settings: ShapesSettings) -> Agents:
-    generator = ProgramGenerator(width=settings.width, spectral_norm=settings.spectral_norm)
+    generator = shapes_generator(width=settings.width, spectral_norm=settings.spectral_norm)
     engine = build_engine(settings.modules, settings.blocks, settings.channels, settings.stabilised)
     return ShapesAgents(generator, engine)
 

@@ -24,8 +24,8 @@ _PAIRS = dict(hold_out=False, split="test", least_crop=0.9, cached_side=0)
 ADDED_SETTINGS: dict[str, dict[str, Any]] = {
     "il-shapes": dict(modules="attention", blocks="light", weight_decay=0.0)
     | dict(stabilised=False, scenes=56),
-    "il-clevr": dict(bf16=False, fp16=False),
-    "il-gqa": dict(bf16=False, fp16=False),
+    "il-clevr": dict(bf16=False, fp16=False, by_image=False),
+    "il-gqa": dict(bf16=False, fp16=False, by_image=False),
     "sam-digits": dict(rho_random=11.0),
     "sam-cifar10": dict(split_lists=False, early_stopping=False, **_CLASSIFIER),
     "sam-forgetting": dict(split_lists=False, **_CLASSIFIER),

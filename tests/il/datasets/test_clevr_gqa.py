@@ -18,7 +18,7 @@ from cogbottle.il.datasets.clevr_gqa import (
     to_prefix,
 )
 from cogbottle.il.engine import depths
-from cogbottle.il.networks.vqa_model import split_words
+from cogbottle.il.networks.words import split_words
 
 VAL = "questions/CLEVR_val_questions.json"
 

@@ -6,8 +6,8 @@ import torch
 from cogbottle import load_model
 from cogbottle.cli.commands import main
 from cogbottle.il.agents import Agents
-from cogbottle.il.generator import ProgramGenerator
-from cogbottle.il.plots.explorer import explain, explore, module_output, numbered_scene, true_answer
+from cogbottle.il.generator import shapes_generator
+from cogbottle.il.plots.explorer import explain, explore, numbered_scene, true_answer
 from cogbottle.il.programs import TOKENS, encode, execute, ground_truth_program, parse
 from cogbottle.il.recipes.shapes import build_engine
 from cogbottle.il.shapes import (
@@ -24,7 +24,7 @@ KINDS = [(m, b) for m in ("tensor", "vector", "tensor-film") for b in ("light", 
 
 def new_agents(modules="attention", blocks="light"):
     torch.manual_seed(0)
-    generator = ProgramGenerator(length=3, spectral_norm=True)  # short trees draw quickly
+    generator = shapes_generator(length=3, spectral_norm=True)  # short trees draw quickly
     return Agents(generator, build_engine(modules, blocks))
 
 
@@ -53,7 +53,7 @@ def test_the_root_s_output_is_what_the_engine_answers_from(modules, blocks):
         ground_truth_program(("red", "above", "blue")),
     )
     image = render(numbered_scene(1)[None], torch.Generator())
-    root = module_output(engine, engine.stem(image), parse(program))
+    root = engine.outputs(image[0], parse(program))[parse(program)]
     literal = engine(image, encode([program], TOKENS, 7), literal=True)
     torch.testing.assert_close(engine.head(root[None]), literal)
 

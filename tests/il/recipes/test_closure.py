@@ -18,7 +18,7 @@ from cogbottle.il.datasets.clevr_programs import (
     random_scene,
     sample_question,
 )
-from cogbottle.il.networks.vqa_model import split_words
+from cogbottle.il.networks.words import split_words
 from cogbottle.il.recipes.closure import MAX_TOKENS, classify, held_out_sets, training_sets
 
 EVERY_TEMPLATE = {
