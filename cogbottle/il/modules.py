@@ -4,18 +4,19 @@
 
 # %% auto #0
 __all__ = ['Tokens', 'Vectors', 'Maps', 'SMALL_MAP', 'LIBRARIES', 'im2col', 'convolve', 'TokenConvolution', 'block_norm',
-           'centre_kernels', 'mix_inputs', 'TensorLibrary', 'film', 'TensorFiLMLibrary', 'VectorLibrary',
+           'centre_kernels', 'mix_inputs', 'TensorLibrary', 'film', 'TensorFiLMLibrary', 'max_pool', 'VectorLibrary',
            'CoordinateStem', 'PoolingHead', 'ExecutionEngine']
 
 # %% ../../nbs/ch2_il/l04_modules.ipynb #6b1201b1
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from .engine import Engine, Library
+from .engine import CPU_BLOCK, Engine, Library
 from .networks.custom_modules import CustomLibrary
 from .programs import Grammar, Tree
 from ..lab.errors import UsageError, require_name
@@ -57,15 +58,18 @@ class TokenConvolution(nn.Module):
         bound = (size * size * inputs) ** -0.5  # nn.Conv2d's initialisation
         weight = torch.empty(tokens, outputs, size, size, inputs).uniform_(-bound, bound)
         self.weight, self.bias = nn.Parameter(weight), nn.Parameter(torch.zeros(tokens, outputs))
+        self.kernels: Sequence[Tensor] = ()  # `weight`, split once for many calls
 
     def forward(self, tokens: Tokens, maps: Maps) -> Maps:
         size, small = self.weight.shape[2], maps.shape[1] * maps.shape[2] <= SMALL_MAP
         sorted_tokens, order = tokens.sort(stable=True)
         present, counts = sorted_tokens.unique_consecutive(return_counts=True)
         rows = maps.index_select(0, order)
-        groups = (im2col(rows, size) if small else rows).split(counts.tolist())
-        kernels, biases, outputs = self.weight.index_select(0, present), self.bias[present], []
-        for group, kernel, bias in zip(groups, kernels, biases, strict=True):
+        numbers, sizes = torch.stack([present, counts]).tolist()
+        groups = (im2col(rows, size) if small else rows).split(sizes)
+        kernels, outputs = self.kernels or self.weight.unbind(), []
+        for group, token, bias in zip(groups, numbers, self.bias[present], strict=True):
+            kernel = kernels[token]
             if small:
                 outputs.append(F.linear(group, kernel.flatten(1), bias))
             else:
@@ -110,6 +114,18 @@ class TensorLibrary(Library):
         if stabilised:
             centre_kernels(self.inner, self.outer)
 
+    @contextmanager
+    def many_calls(self) -> Iterator[None]:
+        "Split the weights once. Or each call would make a gradient the size of all of them."
+        self.inner.kernels, self.outer.kernels = (
+            self.inner.weight.unbind(),
+            self.outer.weight.unbind(),
+        )
+        try:
+            yield
+        finally:
+            self.inner.kernels = self.outer.kernels = ()
+
     def forward(self, tokens: Tokens, features: Maps, first: Maps, second: Maps) -> Maps:
         x = mix_inputs(self.mix, self.mix_ids[tokens], first, second)
         hidden = self.norm(self.inner(tokens, x)).relu()
@@ -142,6 +158,13 @@ class TensorFiLMLibrary(Library):
         return F.relu(x + film(self.norm(convolve(self.outer, hidden)), *adapters[2:]))
 
 # %% ../../nbs/ch2_il/l04_modules.ipynb #e60e9203
+def max_pool(maps: Maps) -> Vectors:
+    "The largest value of each channel, anywhere in a map."
+    if maps.shape[1] * maps.shape[2] <= SMALL_MAP:
+        return maps.amax((1, 2))
+    return F.max_pool2d(maps.permute(0, 3, 1, 2), maps.shape[1:3]).flatten(1)  # a cheaper gradient
+
+
 class VectorLibrary(Library):
     "Vector-NMN: one block reads the image, adapted by the token and by its input vectors."
 
@@ -166,7 +189,7 @@ class VectorLibrary(Library):
         scale, shift, next_scale, next_shift = self.adapt(condition).chunk(4, dim=1)
         hidden = self.norm(convolve(self.inner, film(features, 2 * scale.tanh(), shift))).relu()
         change = convolve(self.outer, film(hidden, 2 * next_scale.tanh(), next_shift))
-        return F.relu(features + self.norm(change)).amax((1, 2))
+        return max_pool(features + self.norm(change)).relu()
 
 # %% ../../nbs/ch2_il/l04_modules.ipynb #009471ae
 class CoordinateStem(nn.Module):
@@ -197,8 +220,13 @@ class PoolingHead(nn.Module):
         self.score = nn.Sequential(nn.Linear(hidden, hidden), nn.ReLU(), nn.Linear(hidden, answers))
 
     def forward(self, root: Float[Tensor, "n ..."]) -> Float[Tensor, "n answers"]:
-        wide = self.widen(root).relu()
-        logits: Tensor = self.score(wide.amax((1, 2)) if wide.dim() == 4 else wide)
+        if root.dim() == 2:
+            wide = self.widen(root)
+        else:
+            each = root.shape[1] * root.shape[2] * self.widen.out_features
+            blocks = root.split(max(1, CPU_BLOCK // each)) if root.is_cpu else [root]
+            wide = torch.cat([max_pool(self.widen(block)) for block in blocks])
+        logits: Tensor = self.score(wide.relu())
         return logits
 
 # %% ../../nbs/ch2_il/l04_modules.ipynb #473fda2e

@@ -7,6 +7,7 @@ __all__ = ['channels_first', 'CustomLibrary']
 
 # %% ../../../nbs/ch2_il/networks/custom_modules.ipynb #16363279
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 
 import torch
 from torch import Tensor, nn
@@ -40,6 +41,9 @@ class CustomLibrary(Library):
 
     def leaf_input(self, features: Tensor) -> Tensor:
         return self.base.leaf_input(features)
+
+    def many_calls(self) -> AbstractContextManager[None]:
+        return self.base.many_calls()
 
     def _run_custom(self, owner: int, *arguments: Tensor) -> Tensor:
         token = self.tokens[owner]
