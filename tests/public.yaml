@@ -2,6 +2,32 @@
 cogbottle.load_model: [needs folder@0, arm=None, seed=None]
 cogbottle.run: [needs recipe@0, data=None@1, out=None@2, arms=None@3, seeds=1@4, first_seed=0@5,
   preset=None@6, '**settings']
+cogbottle.il.Grammar: []
+cogbottle.il.Grammar.__init__: [needs self@0 arity@1]
+cogbottle.il.Grammar.draw: [needs self@0 program@1]
+cogbottle.il.Grammar.parse: [needs self@0 program@1]
+cogbottle.il.build_vocabulary: [needs questions@0]
+cogbottle.il.ProgramGenerator: [extends Module]
+cogbottle.il.ProgramGenerator.__init__: [needs self@0 grammar@1 words@2 length@3, width=32@4,
+  spectral_norm=False@5]
+cogbottle.il.ProgramGenerator.forward: [needs self@0 questions@1, targets=None@2, noise=None@3]
+cogbottle.il.ProgramGenerator.read: [needs self@0 question@1]
+cogbottle.il.ProgramGenerator.tokenize: [needs self@0 questions@1]
+cogbottle.il.ProgramGenerator.untrained: [needs self@0]
+cogbottle.il.ExecutionEngine: [extends Module]
+cogbottle.il.ExecutionEngine.__init__: [needs self@0 grammar@1 stem@2 channels@3, 'answers=(''no'',
+    ''yes'')@4', modules='tensor', custom=None, hidden=None, stabilised=True, channels_last=False]
+cogbottle.il.ExecutionEngine.forward: [needs self@0 images@1 programs@2, image_ids=None@3, literal=False@4]
+cogbottle.il.ExecutionEngine.outputs: [needs self@0 image@1 program@2]
+cogbottle.il.Agents: [extends Module]
+cogbottle.il.Agents.__init__: [needs self@0 generator@1 engine@2]
+cogbottle.il.Agents.answer: [needs self@0 question@1 image@2]
+cogbottle.il.Agents.forward: [needs self@0 questions@1 images@2]
+cogbottle.il.Agents.to_tensor: [needs self@0 image@1]
+cogbottle.il.ILTrainer: []
+cogbottle.il.ILTrainer.__init__: [needs self@0 agents@1 examples@2, seed=0, transmit_size=4096,
+  '**settings']
+cogbottle.il.ILTrainer.fit: [needs self@0]
 cogbottle.il.iterate: [needs interact transmit learn_speaker generations interact_steps speaker_steps,
   learn_listener=None, listener_steps=0, start=0]
 cogbottle.sam.OBF: []
@@ -72,8 +98,8 @@ il-clevr arms: [baseline, il, baseline-vector, il-vector, oracle]
 il-clevr settings: [device, checkpoint_seconds, tensorboard, bf16, fp16, channels_last, compile,
   recompute, true_programs, generations, interact_steps, generator_steps, engine_steps, engine_restart,
   batch_size, true_share, student_true_share, generator_lr, student_lr, engine_lr, anneal, reinforce_weight,
-  entropy_bonus, weight_decay, spectral_norm, transmit_questions, modules, width, channels,
-  hidden, backbone, cache, limit, closure, closure_split]
+  entropy_bonus, weight_decay, spectral_norm, transmit_questions, by_image, modules, width,
+  channels, hidden, backbone, cache, limit, closure, closure_split]
 il-clevr presets: [quick]
 il-clevr metrics: [program_accuracy, accuracy_ood, accuracy_iid, program_accuracy_iid, accuracy_train,
   program_accuracy_train, accuracy_and_mat_spa, accuracy_or_mat, accuracy_or_mat_spa, accuracy_compare_mat,
@@ -84,11 +110,17 @@ il-gqa arms: [baseline, il, oracle]
 il-gqa settings: [device, checkpoint_seconds, tensorboard, bf16, fp16, channels_last, compile,
   recompute, true_programs, generations, interact_steps, generator_steps, engine_steps, engine_restart,
   batch_size, true_share, student_true_share, generator_lr, student_lr, engine_lr, anneal, reinforce_weight,
-  entropy_bonus, weight_decay, spectral_norm, transmit_questions, modules, width, channels,
-  hidden, backbone, cache, limit]
+  entropy_bonus, weight_decay, spectral_norm, transmit_questions, by_image, modules, width,
+  channels, hidden, backbone, cache, limit]
 il-gqa presets: [quick]
 il-gqa metrics: [program_accuracy, accuracy_ood, accuracy_iid, program_accuracy_iid, accuracy_train,
   program_accuracy_train]
+il-gqa-programs arms: [few, all]
+il-gqa-programs settings: [device, checkpoint_seconds, tensorboard, true_programs, steps, batch_size,
+  lr, width, limit, test]
+il-gqa-programs presets: [quick]
+il-gqa-programs metrics: [program_accuracy, operation_accuracy, unseen_operation, unseen_argument,
+  unseen_token]
 sam-digits arms: [plain, sam, obf, gsam, gsam-obf, asam, asam-obf, decay, slow, random]
 sam-digits settings: [device, checkpoint_seconds, tensorboard, steps, batch_size, width, wrong_labels,
   lr, m, obf_gamma, gsam_alpha, rho_sam, rho_obf, rho_gsam, rho_gsam_obf, rho_asam, rho_asam_obf,

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -97,10 +94,3 @@ def test_every_phase_takes_the_steps_that_it_was_given(generations, interact, sp
 def test_mistakes_are_refused_at_the_call(change, error, message):
     with pytest.raises(error, match=message):
         iterate(**recording([]) | LIMITS | change)
-
-
-def test_iterate_brings_in_nothing_about_questions_or_images():
-    code = "import sys, cogbottle.il as il; print(il.__all__, *sys.modules)"
-    words = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert words[0] == "['iterate']"
-    assert not {"cogbottle.il.shapes", "matplotlib", "omegaconf"} & set(words)

@@ -30,7 +30,8 @@ def _read_example(agents: Agents, example: Sequence[Any]) -> tuple[Words, Any, i
     "The words, the image, the answer's index, and the program's tokens if it has one."
     if not isinstance(example, tuple | list) or len(example) not in (3, 4):
         raise UsageError("it must be (question, image, answer), with or without a program")
-    (question, image, answer, program), generator = [*example, None][:4], agents.generator
+    (question, image, answer), generator = example[:3], agents.generator
+    program = example[3] if len(example) == 4 else None
     if answer not in (answers := agents.engine.answers):
         raise UsageError(f"its answer, {answer!r}, is not among the engine's: {answers!r:.200}")
     tokens = () if program is None else generator.grammar.parse(program).prefix()

@@ -39,7 +39,7 @@ class GqaProgramSettings(Settings):
     "The settings of `il-gqa-programs`. All of the defaults are this project's choices."
 
     true_programs: int = setting(100, "training questions of the arm `few`", low=1)
-    steps: int = setting(1500, "training steps", low=1)
+    steps: int = setting(600, "training steps", low=1)
     batch_size: int = setting(32, "questions in a step, over all processes", low=1)
     lr: float = setting(1e-2, "Adam's rate, which falls to 0 over the second half", above=0)
     width: int = setting(64, "size of the generator's embeddings", low=1)

@@ -13,9 +13,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import MISSING, Field, dataclass, field, fields, replace
 from typing import Any, Protocol, TypeVar, get_args
 
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-
 from ..errors import UsageError, require_name
 
 T = TypeVar("T")
@@ -136,6 +133,9 @@ S = TypeVar("S", bound=AnySettings)
 
 # %% ../../../nbs/lab/training/settings.ipynb #2c96ffff
 def _convert(settings: AnySettings, name: str, text: str) -> Any:
+    from omegaconf import OmegaConf  # here, so that `cogbottle.il` does not load it
+    from omegaconf.errors import OmegaConfBaseException
+
     config = OmegaConf.structured(settings)
     OmegaConf.set_readonly(config, False)
     try:

@@ -16,6 +16,7 @@ from cogbottle.cli.commands import main
 from cogbottle.data.images.features import load_backbone
 from cogbottle.il.datasets.clevr_gqa import CATEGORIES
 from cogbottle.il.recipes.clevr_gqa import CLEVR_RECIPE as RECIPE
+from cogbottle.il.recipes.clevr_gqa import ImageGroups
 from cogbottle.lab.errors import UsageError
 from cogbottle.lab.records.results import read_record
 from cogbottle.lab.training.recipe import Run
@@ -113,7 +114,8 @@ def test_each_question_is_shown_its_own_image(small, clevr, backbone):
     paths = [clevr / "images/train" / e.image for e in trainer.corpus.splits["train"].examples]
     literal = load_backbone(backbone)(paths, torch.device("cpu"))
     rows = trainer.il.sample(trainer.il.known_examples, trainer.settings.true_share, 0)
-    shown = trainer.il.batch()[0].images.float()
+    batch, _ = trainer.il.batch()
+    shown = batch.images[batch.image_ids].float()
     torch.testing.assert_close(shown, literal[rows], rtol=2e-3, atol=1e-4)
     assert not torch.allclose(literal[0], literal[-1], rtol=2e-3, atol=1e-4)
 
@@ -126,7 +128,8 @@ def test_batches_that_are_read_ahead_are_those_of_their_steps(small, clevr):
             trainer.il.load_batch(step),
         )
         assert torch.equal(batch.answers, trainer.il.train.answers[rows])
-        assert (batch.images.numpy() == trainer.features[trainer.il.train.images[rows]]).all()
+        shown = batch.images[batch.image_ids].numpy()
+        assert (shown == trainer.features[trainer.il.train.images[rows]]).all()
         assert list(trainer._pending) == [step + 1, step + 2]
     trainer.close()
 
@@ -298,3 +301,29 @@ def test_the_real_samples_run(run, real_data, out, name, scored):
     status, _, said = run(f"il-{name}", real_data(name), "limit=20")
     assert (status, len(metrics(out))) == (0, scored) and "note: " in said
     assert "accuracy_iid" not in metrics(out)
+
+
+def test_batches_by_image_favour_no_question():
+    image_of = torch.tensor([0, 1, 2, 1, 2, 2, 3, 2])
+    groups, known, rng = ImageGroups(image_of), torch.arange(8) == 6, torch.Generator()
+    rows = torch.stack([groups.sample(known, 100, 0.2, rng) for _ in range(200)])
+    shares = rows.flatten().bincount() / rows.numel()
+    torch.testing.assert_close(shares, 0.1 + 0.2 * known, rtol=0, atol=0.01)
+    many = ImageGroups(torch.arange(10_000) // 10).sample(torch.zeros(10_000) > 0, 40, 0.2, rng)
+    assert (many // 10).unique_consecutive(return_counts=True)[1].tolist() == [10] * 4
+
+
+@pytest.mark.trains
+def test_a_new_argument_is_counted_and_an_answer_takes_a_photograph(
+    run, gqa, edited, out, backbone
+):
+    with edited(gqa / "testdev_balanced_questions.json") as questions:
+        questions["0100"]["semantic"][0]["argument"] = "zebra (1)"
+    status, *printed = run("il-gqa", gqa, "by_image=true")
+    assert status == 0 and "1 programs of testdev have an operation or argument" in "".join(printed)
+    model, image = load_model(out), Image.new("RGB", (50, 40), "red")
+    model.backbone = backbone
+    answer, program, outputs = model.answer("Is the zebra red?", image)
+    features = model.preprocess(image)[None]
+    assert [(program.prefix(), answer)] == model.ask(["Is the zebra red?"], features)
+    assert outputs[program].shape == (4,)
