@@ -32,6 +32,7 @@ TINY = (
 # A script's options at the published shapes, and in a rehearsal.
 BENCHMARKS = {
     "il_engine": ("--clevr-only --batch 128 --repeats 5", "--clevr-only --batch 1 --repeats 1"),
+    "il_step": ("--batch 128 --repeats 3", "--batch 1 --repeats 1"),
     "sam_step": (
         "--models vit-s/32 --variants obf --m 4 16 64 --batch 128 --repeats 2",
         "--models vit --variants obf --m 2 --batch 4 --repeats 1",
