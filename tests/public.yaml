@@ -23,6 +23,8 @@ cogbottle.il.Agents: [extends Module]
 cogbottle.il.Agents.__init__: [needs self@0 generator@1 engine@2]
 cogbottle.il.Agents.answer: [needs self@0 question@1 image@2]
 cogbottle.il.Agents.forward: [needs self@0 questions@1 images@2]
+cogbottle.il.Agents.get_extra_state: [needs self@0]
+cogbottle.il.Agents.set_extra_state: [needs self@0 state@1]
 cogbottle.il.Agents.to_tensor: [needs self@0 image@1]
 cogbottle.il.ILTrainer: []
 cogbottle.il.ILTrainer.__init__: [needs self@0 agents@1 examples@2, seed=0, transmit_size=4096,

@@ -7,6 +7,7 @@ __all__ = ['MAX_LOSS', 'Answer', 'Agents', 'Batch', 'mask_programs', 'sample_row
            'program_accuracy', 'answer_accuracy']
 
 # %% ../../nbs/ch2_il/l06_agents.ipynb #89f1c894
+import json
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -33,15 +34,36 @@ class Agents(nn.Module):
     `answer(question, image)` takes a string and one image. It gives the `answer`, the `program`
     as a tree, and `outputs`, which maps each subtree to what its module gave. An image is a
     tensor, or anything that `agents.preprocess` turns into one, such as a PIL image. The recipes'
-    models have that function; on your own, set it.
+    models have that function; on your own, set it. To look up an output, use a part of
+    `program`, or a tree from `grammar.parse`.
+
+    `load_state_dict` refuses weights that were saved with other words, tokens or answers, or with
+    the same ones in another order.
     """
 
     def __init__(self, generator: ProgramGenerator, engine: Engine) -> None:
         super().__init__()
+        if not (isinstance(generator, ProgramGenerator) and isinstance(engine, Engine)):
+            raise UsageError("Agents takes a ProgramGenerator, and then an ExecutionEngine")
         ours, theirs = (list(agent.grammar.arity.items()) for agent in (generator, engine))
         if ours != theirs:
             raise UsageError("the generator and the engine must have the same grammar")
         self.generator, self.engine = generator, engine
+
+    def get_extra_state(self) -> Tensor:
+        names = {"words": self.generator.words, "grammar": [*self.engine.grammar.arity.items()]}
+        text = json.dumps(names | {"answers": [*map(str, self.engine.answers)]})
+        return torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        saved, ours = (
+            json.loads(s.cpu().numpy().tobytes()) for s in (state, self.get_extra_state())
+        )
+        for name in ours:
+            if saved[name] != ours[name]:  # the weights would load, and mean something else
+                raise UsageError(
+                    f"the saved weights need {name} in this order: {saved[name]!r:.300}"
+                )
 
     def to_tensor(self, image: Any) -> Tensor:
         "One image as the engine takes it."
@@ -49,7 +71,9 @@ class Agents(nn.Module):
             image = self.preprocess(image)  # type: ignore[operator]
         if not isinstance(image, Tensor):
             kind = type(image).__name__
-            raise UsageError(f"the image is of type {kind}: give a tensor, or set `preprocess`")
+            raise UsageError(
+                f"the image is of type {kind}: give a tensor, or a `preprocess` that makes one"
+            )
         return image
 
     @torch.no_grad()
@@ -63,6 +87,9 @@ class Agents(nn.Module):
             best = int(self.engine(pixels[None], programs).argmax())
             tree = grammar.parse(decode(programs[0], grammar.tokens))
             return Answer(self.engine.answers[best], tree, self.engine.outputs(pixels, tree))
+        except RuntimeError as error:
+            error.add_note(f"The image has shape {tuple(pixels.shape)}. It takes no batch axis.")
+            raise
         finally:
             for module, mode in modes.items():
                 module.training = mode

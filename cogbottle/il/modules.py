@@ -247,7 +247,8 @@ class ExecutionEngine(Engine):
     `modules` is "tensor" or "tensor-film", which pass maps, or "vector", which passes vectors of
     size `channels`. `stabilised` adds layer normalisation and our initialisation to the published
     blocks. `custom` gives some tokens modules of your own. Each is called on a batch as
-    `module(features, *inputs)`, and returns the shape that the other modules do.
+    `module(features, *inputs)`, where `features` are the stem's maps for every kind of module,
+    and returns the shape that the other modules do.
 
     `engine(images, programs)` gives the answers' logits, for rows of token indices. If programs
     share images, pass each image once, and `image_ids` with each program's row of `images`: a

@@ -119,6 +119,8 @@ class Grammar:
     """
 
     def __init__(self, arity: Mapping[str, int]) -> None:
+        if not isinstance(arity, Mapping):
+            raise UsageError("give each token its arity, as in Grammar({'scene': 0, 'red': 1})")
         for token, count in arity.items():
             if not isinstance(token, str) or token.split() != [token] or token == TOKENS[PAD]:
                 raise UsageError(f"{token!r} cannot be a token: use a name without spaces")

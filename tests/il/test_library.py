@@ -7,6 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from safetensors import torch as safetensors
 from torch import nn
 from torchvision.transforms.functional import to_tensor
 
@@ -87,7 +88,11 @@ def test_square_brackets_hold_any_argument():
         (lambda: lamp_agents().answer("dark", Image.new("L", (2, 2))), "preprocess"),
         (lambda: Agents(lamp_agents().generator, engine.attention_engine()), "same grammar"),
         (lambda: ILTrainer(lamp_agents(), []), "no examples"),
-        (lambda: ILTrainer(lamp_agents(), EXAMPLES, generation=2), "'generations'"),
+        (lambda: ILTrainer(lamp_agents(), EXAMPLES, generation=2), "'generation'.*generations"),
+        (lambda: ILTrainer(lamp_agents(), EXAMPLES, engine_steps=1e1), "engine_steps must be"),
+        (lambda: Grammar(["red"]), "arity"),
+        (lambda: build_vocabulary(EXAMPLES), "not a tuple"),
+        (lambda: Agents(lamp_agents().engine, lamp_agents().generator), "and then"),
         (lambda: ILTrainer(lamp_agents(), EXAMPLES, batch_size=0), "batch_size"),
     ],
 )
@@ -104,11 +109,26 @@ def test_a_mistake_is_named(mistake, cause):
         (("Dark?", torch.zeros(1, 3, 3), "no"), r"shape \(1, 3, 3\)"),
         (("Dark?", DARK, "no", "dark dark dark scene"), "length=3"),
         ((None, DARK, "no"), "not a question"),
+        (("Is it dim?", DARK, "no"), "'dim' is not among"),
     ],
 )
 def test_a_bad_example_is_found_before_training(example, cause):
     with pytest.raises(UsageError, match=f"example 4: .*{cause}"):
         ILTrainer(lamp_agents(), [*EXAMPLES, example])
+
+
+@pytest.mark.parametrize("changed", ["words", "grammar", "answers"])
+def test_weights_do_not_load_under_names_in_another_order(changed):
+    def build(words=("a", "b"), grammar=("x", "y"), answers=("no", "yes")):
+        language = Grammar(dict.fromkeys(grammar, 0))
+        generator = ProgramGenerator(language, ("<pad>", *words), 1)
+        return Agents(generator, ExecutionEngine(language, nn.Identity(), 2, answers))
+
+    saved = safetensors.load(safetensors.save(build().state_dict()))
+    build().load_state_dict(saved)
+    other = {"words": ("b", "a"), "grammar": ("y", "x"), "answers": ("yes", "no")}
+    with pytest.raises(UsageError, match=f"need {changed} in this order"):
+        build(**{changed: other[changed]}).load_state_dict(saved)
 
 
 def test_symbols_are_words_and_new_words_are_unknown():

@@ -9,6 +9,7 @@ __all__ = ['Words', 'RECIPE_SETTINGS', 'SETTINGS', 'encode_examples', 'ILTrainer
 from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import fields
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -37,7 +38,10 @@ def _read_example(agents: Agents, example: Sequence[Any]) -> tuple[Words, Any, i
     tokens = () if program is None else generator.grammar.parse(program).prefix()
     if len(tokens) > generator.length:
         raise UsageError(f"its program has {len(tokens)} tokens, but length={generator.length}")
-    return generator.read(question), image, answers.index(answer), tokens
+    for word in (words := generator.read(question)):
+        if word not in generator.word_ids:
+            raise UsageError(f"{word!r} is not among the generator's words: see build_vocabulary")
+    return words, image, answers.index(answer), tokens
 
 
 def encode_examples(
@@ -89,11 +93,14 @@ class ILTrainer:
     `settings` are those of `il-shapes`, with its defaults but for `engine_lr=0.003`:
     generations, interact_steps, generator_steps, engine_steps, engine_restart, batch_size,
     true_share, student_true_share, generator_lr, student_lr, engine_lr, anneal,
-    reinforce_weight, entropy_bonus and weight_decay. `generations=1` is the baseline without
+    reinforce_weight, entropy_bonus and weight_decay. `cogbottle recipes il-shapes` explains each.
+    `generations=1` is the baseline without
     iterated learning. `engine_restart="scratch"` goes back to the weights that the engine has now.
 
     `fit()` takes every step. Or loop over the trainer, which yields `(generation, phase, step,
-    losses)` after each one; a loop that you leave can be continued. `len(trainer)` counts them.
+    result)` after each one; a loop that you leave can be continued. `len(trainer)` counts them.
+    `result` has the `answer_loss` in the phases "interact" and "learn_listener", the
+    `imitation_loss` in "learn_speaker", and nothing in "transmit".
     """
 
     def __init__(
@@ -105,8 +112,11 @@ class ILTrainer:
         transmit_size: int = 4096,
         **settings: Any,
     ) -> None:
-        for name in settings:
-            require_name("setting", name, [*SETTINGS, "seed", "transmit_size"])
+        for name, value in settings.items():
+            if name not in SETTINGS:
+                raise UsageError(f"unknown setting {name!r} (one of: {', '.join(SETTINGS)})")
+            if type(getattr(ILSettings, name)) is int and not isinstance(value, Integral):
+                raise UsageError(f"{name} must be a whole number, not {value!r}")
         if not isinstance(transmit_size, int) or transmit_size < 1:
             raise UsageError(f"transmit_size must be at least 1, not {transmit_size!r}")
         self.agents, self.transmit_size, self.steps_taken = agents, transmit_size, 0

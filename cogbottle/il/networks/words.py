@@ -45,7 +45,10 @@ def build_vocabulary(questions: Iterable[str]) -> tuple[str, ...]:
     `<pad>` and `<unknown>` come first, then every word and symbol in sorted order. Capitals,
     spacing, `?`, `!` and `.` are ignored.
     """
-    texts = [questions] if isinstance(questions, str) else questions
+    texts = [questions] if isinstance(questions, str) else list(questions)
+    for text in texts:
+        if not isinstance(text, str):
+            raise UsageError(f"each question must be a string, not a {type(text).__name__}")
     found = {word for text in texts for word in re.findall(r"\w+|[^\s?!.]", normalise_text(text))}
     return (*SPECIAL_WORDS, *sorted(found))
 

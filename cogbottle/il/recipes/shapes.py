@@ -85,6 +85,8 @@ def implied_defaults(settings: ShapesSettings) -> dict[str, Any]:
 
 
 class ShapesAgents(Agents):
+    # The names in SHAPES never change, so saved models hold none.
+    get_extra_state, set_extra_state = nn.Module.get_extra_state, nn.Module.set_extra_state
     preprocess, tokenize = staticmethod(preprocess), staticmethod(tokenize)
 
 
