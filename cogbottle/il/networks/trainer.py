@@ -20,7 +20,7 @@ from ..generations import Step
 from .words import indices, pad_ids
 from ..phases import ILSettings, TrainingState, train_step
 from ..programs import Split
-from ...lab.errors import UsageError, require_name
+from ...lab.errors import UsageError
 from ...lab.training.recipe import Run
 
 # %% ../../../nbs/ch2_il/networks/trainer.ipynb #3dbdec0b
