@@ -71,8 +71,9 @@ def start_task(browser):
 def test_k_by_keyboard(start_task):
     subject = start_task(change_task(repeats=2), DESKTOP)
     subject.page.focus("input")
-    for key in ("Tab", "Enter"):
-        subject.page.keyboard.press(key)
+    subject.page.keyboard.press("Tab")
+    subject.frame.wait_for_selector("#start:focus")  # the sandboxed frame gets the focus later
+    subject.page.keyboard.press("Enter")
     for _ in range(4 + 12):
         subject.remember(lambda size, changed: changed or size == 8)
     assert subject.table() == [
