@@ -49,19 +49,23 @@ def clevr_programs(count: int) -> Tensor:
     return encode(programs, ("<pad>", *CLEVR_ARITY), max(map(len, programs)))
 
 
-def clevr_case(modules: str, batch: int) -> Case:
-    """Programs from CLEVR's templates, on random 14 x 14 x 1024 features, with 128 channels."""
-    engine = ExecutionEngine(
+def clevr_engine(modules: str, hidden: int) -> Engine:
+    """For features of 1024 channels, which it narrows to 128."""
+    return ExecutionEngine(
         Grammar(CLEVR_ARITY),
         FeatureStem(1024, 128),
         128,
         range(28),
         modules=modules,
-        hidden=512,
+        hidden=hidden,
         stabilised=False,
         channels_last=True,
     )
-    return Case(engine, torch.randn(batch, 14, 14, 1024), clevr_programs(batch))
+
+
+def clevr_case(modules: str, batch: int) -> Case:
+    """Programs from CLEVR's templates, on random 14 x 14 x 1024 features."""
+    return Case(clevr_engine(modules, 512), torch.randn(batch, 14, 14, 1024), clevr_programs(batch))
 
 
 class SeparateConvolutions(nn.Module):

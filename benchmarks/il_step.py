@@ -11,11 +11,11 @@ from functools import partial
 from random import Random
 
 import torch
-from il_cases import with_separate_convolutions
+from il_cases import clevr_engine, with_separate_convolutions
 from timing import full_precision, race, set_up
 from torch import Tensor
 
-from cogbottle.il import Agents, ExecutionEngine, Grammar, ProgramGenerator
+from cogbottle.il import Agents, Grammar, ProgramGenerator
 from cogbottle.il.agents import Batch, interaction_losses
 from cogbottle.il.datasets.clevr_programs import (
     CLEVR_ARITY,
@@ -25,7 +25,6 @@ from cogbottle.il.datasets.clevr_programs import (
 )
 from cogbottle.il.engine import Engine, run_one_by_one
 from cogbottle.il.modules import LIBRARIES
-from cogbottle.il.networks.vqa_model import FeatureStem
 from cogbottle.il.phases import AgentOptimizer
 from cogbottle.il.programs import encode
 from cogbottle.lab.training.recipe import Run
@@ -35,16 +34,7 @@ GRAMMAR, LENGTH = Grammar(CLEVR_ARITY), 25
 
 def clevr_agents(modules: str) -> Agents:
     """The sizes of `il-clevr`."""
-    engine = ExecutionEngine(
-        GRAMMAR,
-        FeatureStem(1024, 128),
-        128,
-        range(28),
-        modules=modules,
-        hidden=1024,
-        stabilised=False,
-        channels_last=True,
-    )
+    engine = clevr_engine(modules, 1024)
     return Agents(ProgramGenerator(GRAMMAR, WORDS, LENGTH, 256, spectral_norm=True), engine)
 
 

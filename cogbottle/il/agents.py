@@ -7,7 +7,6 @@ __all__ = ['MAX_LOSS', 'Answer', 'Agents', 'Batch', 'mask_programs', 'sample_row
            'program_accuracy', 'answer_accuracy']
 
 # %% ../../nbs/ch2_il/l06_agents.ipynb #89f1c894
-import json
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -18,6 +17,7 @@ from torch import Tensor, nn
 
 from .engine import Engine
 from .generator import ProgramGenerator
+from .networks.words import pack_json, unpack_json
 from .programs import PAD, Split, Tree, decode
 from ..lab.errors import UsageError
 
@@ -52,13 +52,10 @@ class Agents(nn.Module):
 
     def get_extra_state(self) -> Tensor:
         names = {"words": self.generator.words, "grammar": [*self.engine.grammar.arity.items()]}
-        text = json.dumps(names | {"answers": [*map(str, self.engine.answers)]})
-        return torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
+        return pack_json(names | {"answers": [*map(str, self.engine.answers)]})
 
     def set_extra_state(self, state: Tensor) -> None:
-        saved, ours = (
-            json.loads(s.cpu().numpy().tobytes()) for s in (state, self.get_extra_state())
-        )
+        saved, ours = unpack_json(state), unpack_json(self.get_extra_state())
         for name in ours:
             if saved[name] != ours[name]:  # the weights would load, and mean something else
                 raise UsageError(

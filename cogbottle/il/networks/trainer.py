@@ -94,8 +94,8 @@ class ILTrainer:
     generations, interact_steps, generator_steps, engine_steps, engine_restart, batch_size,
     true_share, student_true_share, generator_lr, student_lr, engine_lr, anneal,
     reinforce_weight, entropy_bonus and weight_decay. `cogbottle recipes il-shapes` explains each.
-    `generations=1` is the baseline without
-    iterated learning. `engine_restart="scratch"` goes back to the weights that the engine has now.
+    `generations=1` is the baseline without iterated learning. `engine_restart="scratch"` goes back
+    to the weights that the engine has now.
 
     `fit()` takes every step. Or loop over the trainer, which yields `(generation, phase, step,
     result)` after each one; a loop that you leave can be continued. `len(trainer)` counts them.

@@ -37,7 +37,7 @@ from cogbottle.il.networks.vqa_model import (
     VQAModel,
     backbone_digest,
 )
-from ..networks.words import indices, pad_ids
+from ..networks.words import indices
 from ..phases import ILSettings, Losses, TrainingState, train_step
 from ..programs import Split
 from ...lab.errors import UsageError, require_folder
@@ -224,19 +224,12 @@ class Corpus:
         rows: dict[tuple[tuple[str, ...], tuple[str, ...]], int] = {}
         question_ids = [rows.setdefault((e.words, e.program or ()), len(rows)) for e in examples]
         questions, programs = zip(*rows, strict=True)
-        tokens = sorted({*self.tokens, *(token for program in programs for token in program)})
-        vocabulary = Vocabulary(
-            words=(*Vocabulary.words, *sorted({word for words in questions for word in words})),
-            tokens=("<pad>", *tokens),
-            arities=(0, *map(self.arity, tokens)),
-            answers=tuple(sorted({example.answer or "" for example in examples})),
-            length=max(map(len, programs)),
-            features=features,
-        )
+        answers = tuple(sorted({example.answer or "" for example in examples}))
+        vocabulary = Vocabulary.of(questions, programs, self.arity, self.tokens)
+        vocabulary = replace(vocabulary, answers=answers, features=features)
         answer_ids = indices(vocabulary.answers)
         return vocabulary, Split(
-            pad_ids(questions, vocabulary.word_ids),
-            pad_ids(programs, indices(vocabulary.tokens)),
+            *vocabulary.encode(questions, programs),
             torch.tensor(question_ids),
             torch.tensor([self.image_rows[folder, example.image] for example in examples]),
             torch.tensor([answer_ids[example.answer or ""] for example in examples]),

@@ -25,9 +25,8 @@ from cogbottle.il.networks.vqa_model import (
     pack_vocabulary,
     unpack_vocabulary,
 )
-from ..networks.words import SPECIAL_WORDS, indices, pad_ids
 from .clevr_gqa import MONITORED
-from .closure import predict_programs, supervised_step
+from .closure import SupervisedTraining, predict_programs
 from ...lab.errors import UsageError
 from ...lab.records.digests import cached_per_command, digest
 from ...lab.training.recipe import Recipe, Run, Trainer, derive_seed
@@ -115,7 +114,7 @@ class GqaProgramTrainer(Trainer):
     model: ProgramModel
 
     def __init__(self, settings: GqaProgramSettings, run: Run) -> None:
-        self.settings, self.run, self.steps = settings, run, settings.steps
+        self.settings, self.steps = settings, settings.steps
         self.parts = split_by_image(run.data, settings.limit)
         train, count = self.parts["train"], settings.true_programs
         if run.arm == "few":
@@ -125,26 +124,18 @@ class GqaProgramTrainer(Trainer):
             order = torch.randperm(len(train), generator=run.generator("true programs"))
             train = [train[row] for row in order[:count].tolist()]
         questions, programs = [e.words for e in train], [e.program or () for e in train]
-        tokens = sorted({token for program in programs for token in program})
-        vocabulary = Vocabulary(
-            words=(*SPECIAL_WORDS, *sorted({word for words in questions for word in words})),
-            tokens=("<pad>", *tokens),
-            arities=(0, *map(gqa_arity, tokens)),
-            length=max(map(len, programs)),
-        )
-        self.questions = pad_ids(questions, vocabulary.word_ids)
-        self.programs = pad_ids(programs, indices(vocabulary.tokens))
+        vocabulary = Vocabulary.of(questions, programs, gqa_arity)
         self.model = ProgramModel(settings.width, vocabulary).to(run.device)
-        self.optimizer = torch.optim.Adam(self.model.parameters(), settings.lr)
+        encoded = vocabulary.encode(questions, programs)
+        self.training = SupervisedTraining(
+            self.model.generator, *encoded, run, self.steps, settings.batch_size, settings.lr
+        )
 
     def state(self) -> Mapping[str, Any]:
-        return {"model": self.model, "optimizer": self.optimizer}
+        return {"model": self.model, "optimizer": self.training.optimizer}
 
     def step(self, step: int) -> Mapping[str, Tensor]:
-        rows = self.run.batch(step, self.settings.batch_size, len(self.questions))
-        lr = self.settings.lr * min(1, 2 - 2 * step / self.steps)
-        batch = self.questions[rows], self.programs[rows]
-        return {"loss": supervised_step(self.model.generator, self.optimizer, *batch, lr, self.run)}
+        return self.training.step(step)
 
     def _digest(self, part: str) -> dict[str, str]:
         rows = [(example.words, example.program) for example in self.parts[part]]
