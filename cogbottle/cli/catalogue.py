@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 RECIPES = {
     "il-shapes": "cogbottle.il.recipes.shapes:RECIPE",
     "il-closure": "cogbottle.il.recipes.closure:RECIPE",
+    "il-clevr-grid": "cogbottle.il.recipes.clevr_grid:RECIPE",
     "il-clevr": "cogbottle.il.recipes.clevr_gqa:CLEVR_RECIPE",
     "il-gqa": "cogbottle.il.recipes.clevr_gqa:GQA_RECIPE",
     "il-gqa-programs": "cogbottle.il.recipes.gqa_programs:RECIPE",

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.optim import AdamW
 
 from cogbottle.il.agents import (
     Agents,
@@ -56,7 +57,8 @@ class ILSettings:
     student_true_share: float = setting(0.5, "true_share for a new generator", low=0, high=1)
     generator_lr: float = setting(4e-3, "Adam's rate for the generator", above=0)
     student_lr: float = setting(2e-2, "Adam's rate while a new generator learns", above=0)
-    engine_lr: float = setting(1e-2, "Adam's rate for the engine", above=0)
+    engine_lr: float = setting(1e-2, "the engine's learning rate", above=0)
+    engine_optimizer: str = setting("adam", "the engine's optimizer", choices=("adam", "soap"))
     anneal: float = setting(0.2, "last share of the run, when the rates fall to 0", low=0, high=1)
     reinforce_weight: float = setting(2.0, "weight of REINFORCE against the supervised loss", low=0)
     entropy_bonus: float = setting(0.01, "reward for the generator's uncertainty", low=0)
@@ -84,27 +86,37 @@ class ILSettings:
 
 # %% ../../nbs/ch2_il/l09_phases.ipynb #922e7b84
 class AgentOptimizer:
-    "AdamW with gradient clipping, for one agent that can be replaced."
+    "An optimizer with gradient clipping, for one agent that can be replaced."
 
-    def __init__(self, agent: nn.Module, run: Run, weight_decay: float = 0.0) -> None:
+    def __init__(
+        self, agent: nn.Module, run: Run, weight_decay: float = 0.0, kind: str = "adam"
+    ) -> None:
         self.agent, self.run, self.precision = agent, run, Precision()
         run.world.share_batch_norm(agent)
-        fused = run.device.type in ("cpu", "cuda")
-        self.adamw = torch.optim.AdamW(agent.parameters(), weight_decay=weight_decay, fused=fused)
+        self.optimizer: torch.optim.Optimizer
+        if kind == "soap":
+            from pytorch_optimizer import SOAP
+
+            options: dict[str, Any] = dict(betas=(0.9, 0.99), max_precondition_dim=1024)
+            self.optimizer = SOAP(agent.parameters(), weight_decay=weight_decay, **options)
+        else:
+            fused = run.device.type in ("cpu", "cuda")
+            self.optimizer = AdamW(agent.parameters(), weight_decay=weight_decay, fused=fused)
 
     def step(self, loss: Tensor, lr: float) -> None:
         "Take one step down `loss`."
         weights = list(self.agent.parameters())
-        self.adamw.zero_grad()
+        self.optimizer.zero_grad()
         self.run.world.backward(self.precision.scaler.scale(loss), weights)
-        self.adamw.param_groups[0]["lr"] = lr
-        self.precision.update(self.adamw, weights, clip=1.0)
+        self.optimizer.param_groups[0]["lr"] = lr
+        self.precision.update(self.optimizer, weights, clip=1.0)
 
     def reset(self, source: nn.Module) -> None:
         "Give the agent the weights of `source`, and clear the optimizer's state."
         weights = source.state_dict().items()
         self.agent.load_state_dict({name: self.run.to_device(value) for name, value in weights})
-        self.adamw.state.clear()
+        self.optimizer.state.clear()
+        self.optimizer.param_groups[0].pop("step", None)  # where SOAP counts its steps
 
 # %% ../../nbs/ch2_il/l09_phases.ipynb #bf81c515
 class TrainingState:
@@ -144,7 +156,9 @@ class TrainingState:
 
         self.model = model or build().to(run.device)
         self.generator_optimizer = AgentOptimizer(self.model.generator, run, settings.weight_decay)
-        self.engine_optimizer = AgentOptimizer(self.model.engine, run)
+        self.engine_optimizer = AgentOptimizer(
+            self.model.engine, run, kind=settings.engine_optimizer
+        )
         restarts_early = settings.engine_restart == "early"
         self.early_engine = deepcopy(self.model.engine) if restarts_early else None
 
@@ -152,8 +166,8 @@ class TrainingState:
         "The parts that a checkpoint holds."
         parts: dict[str, Any] = {"model": self.model, "transmitted": self.transmitted}
         parts |= {
-            "generator": self.generator_optimizer.adamw,
-            "engine": self.engine_optimizer.adamw,
+            "generator": self.generator_optimizer.optimizer,
+            "engine": self.engine_optimizer.optimizer,
         }
         if self.early_engine is not None:
             parts["early_engine"] = self.early_engine

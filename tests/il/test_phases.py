@@ -92,7 +92,7 @@ def test_an_early_restart_returns_to_the_start_of_the_last_interacting_phase():
 def test_the_plain_arm_alone_has_no_regulariser():
     for arm, regularised in [("plain", False), ("baseline", True), ("il", True)]:
         state = state_of(arm, spectral_norm=True)
-        decay = state.generator_optimizer.adamw.param_groups[0]["weight_decay"]
+        decay = state.generator_optimizer.optimizer.param_groups[0]["weight_decay"]
         normalised = hasattr(state.model.generator.writer.cell, "parametrizations")
         assert [decay > 0, state.settings.entropy_bonus > 0, normalised] == [regularised] * 3
         RECIPE.model(tiny(spectral_norm=True), arm).load_state_dict(state.model.state_dict())

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['VALUES', 'RELATIONS', 'Scene', 'SIGNATURES', 'CLEVR_ARITY', 'Templates', 'CLEVR_TEMPLATES', 'CLOSURE_TEMPLATES',
-           'SYNONYMS', 'WORDS', 'Function', 'execute', 'SceneExample', 'random_scene', 'sample_question',
-           'majority_accuracy']
+           'SYNONYMS', 'WORDS', 'Function', 'execute', 'SceneExample', 'random_object', 'random_scene',
+           'sample_question', 'majority_accuracy']
 
 # %% ../../../nbs/ch2_il/datasets/clevr_programs.ipynb #3d817634
 import operator
@@ -139,14 +139,14 @@ class SceneExample(NamedTuple):
     answer: str
 
 
-def _random_object(rng: Random) -> dict[str, str]:
+def random_object(rng: Random) -> dict[str, str]:
     return {name: rng.choice(values) for name, values in VALUES.items()}
 
 
 def random_scene(rng: Random) -> Scene:
     "Random objects, and for each relation and object, the objects that lie that way."
     places = range(rng.randint(3, 10))
-    objects = [_random_object(rng) for _ in places]
+    objects = [random_object(rng) for _ in places]
     relationships = {}
     for before, after in (("left", "right"), ("front", "behind")):
         order = rng.sample(places, len(places))
@@ -156,14 +156,14 @@ def random_scene(rng: Random) -> Scene:
 
 
 def _describe(
-    scene: Scene, among: set[int], unique: bool, hidden: Collection[str], rng: Random
+    scene: Scene, among: set[int], unique: bool, hidden: Collection[str], detail: float, rng: Random
 ) -> dict[str, str] | None:
     "Some attributes of an object, or None if a few tries find no description that will do."
     objects = scene["objects"]
     for _ in range(8):
         true_of_one = among and (unique or rng.random() < 0.5)
-        model = objects[rng.choice(sorted(among))] if true_of_one else _random_object(rng)
-        wanted = {name: model[name] for name in VALUES if name not in hidden and rng.random() < 0.5}
+        model = objects[rng.choice(sorted(among))] if true_of_one else random_object(rng)
+        wanted = {a: model[a] for a in VALUES if a not in hidden and rng.random() < detail}
         fits = {place for place, thing in enumerate(objects) if wanted.items() <= thing.items()}
         if not unique or (len(fits & among) == 1 and (len(among) == len(objects) or fits - among)):
             return wanted
@@ -171,7 +171,7 @@ def _describe(
 
 
 def _fill(
-    outline: Sequence[str], scene: Scene, rng: Random
+    outline: Sequence[str], scene: Scene, detail: float, rng: Random
 ) -> tuple[list[str], dict[str, Any]] | None:
     "A program that is well-posed on `scene` and what fills each slot, or None at a dead end."
     slots: dict[str, Any] = dict(zip("MQ", rng.sample(list(VALUES), 2), strict=True))
@@ -185,7 +185,7 @@ def _fill(
         if slot in "ABCD":
             above, below = outline[max(place - 2, 0) : place], outline[place + 1 : place + 3]
             hidden = [slots["Q"]] * ("query" in above) + [slots["M"]] * ("same" in (*above, *below))
-            slots[slot] = _describe(scene, stack[-1], above[-1] == "unique", hidden, rng)
+            slots[slot] = _describe(scene, stack[-1], above[-1] == "unique", hidden, detail, rng)
             if slots[slot] is None:
                 return None
             tokens = [f"filter_{name}[{value}]" for name, value in slots[slot].items()]
@@ -214,12 +214,20 @@ def _realise(wording: str, slots: Mapping[str, Any], rng: Random) -> str:
     return " ".join(text.split()).capitalize() + "?"
 
 
-def sample_question(templates: Templates, rng: Random) -> SceneExample:
-    "A question from one of `templates`, about a new scene. Yes and no are equally likely."
+def sample_question(
+    templates: Templates,
+    rng: Random,
+    new_scene: Callable[[Random], Scene] = random_scene,
+    detail: float = 0.5,
+) -> SceneExample:
+    """A question from one of `templates`, about a new scene. Yes and no are equally likely.
+
+    `detail` is the chance that a description mentions each attribute.
+    """
     outline, unwanted = rng.choice(list(templates)), rng.choice(("yes", "no"))
     while True:
-        scene = random_scene(rng)
-        if filled := _fill(outline.split(), scene, rng):
+        scene = new_scene(rng)
+        if filled := _fill(outline.split(), scene, detail, rng):
             program, slots = filled
             if (answer := execute(program, scene)) != unwanted:
                 question = _realise(rng.choice(templates[outline]), slots, rng)

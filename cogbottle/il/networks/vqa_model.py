@@ -24,7 +24,14 @@ from ...data.images.loading import to_rgb
 from ..agents import Agents
 from ..engine import Engine
 from ..generator import ProgramGenerator
-from ..modules import ExecutionEngine, Maps, convolve
+from cogbottle.il.modules import (
+    FIRST_CHANGE,
+    ExecutionEngine,
+    Maps,
+    block_norm,
+    centre_kernels,
+    convolve,
+)
 from .words import SPECIAL_WORDS, indices, pack_json, pad_ids, unpack_json
 from ..programs import Grammar, decode
 from ...lab.errors import UsageError
@@ -93,21 +100,26 @@ class ModelSettings(Protocol):
     width: int
     channels: int
     hidden: int
+    stabilised: bool
     spectral_norm: bool
-    backbone: str
 
 
 class FeatureStem(nn.Module):
     "From a backbone's features to the engine's."
 
-    def __init__(self, features: int, channels: int) -> None:
+    def __init__(self, features: int, channels: int, stabilised: bool = False) -> None:
         super().__init__()
         self.narrow = nn.Linear(features, channels)
         self.mix = nn.Conv2d(channels, channels, 3, padding=1)
+        self.norm, self.stabilised = block_norm(channels, stabilised), stabilised
+        if stabilised:
+            centre_kernels(self.mix)
 
     def forward(self, features: Maps) -> Maps:
         standard = F.layer_norm(features.to(self.narrow.weight.dtype), features.shape[-1:])
-        return convolve(self.mix, self.narrow(standard).relu()).relu()
+        narrow: Tensor = self.norm(self.narrow(standard))
+        mixed: Tensor = self.norm(convolve(self.mix, narrow.relu()))
+        return narrow + FIRST_CHANGE * mixed if self.stabilised else mixed.relu()
 
 
 class Prediction(NamedTuple):
@@ -126,7 +138,7 @@ class VQAModel(Agents):
         self, settings: ModelSettings, vocabulary: Vocabulary | None = None, digest: str = ""
     ) -> None:
         self.settings, self.vocabulary = settings, vocabulary or Vocabulary()
-        self.backbone, self.backbone_digest = settings.backbone, digest
+        self.backbone, self.backbone_digest = getattr(settings, "backbone", ""), digest
         self._loaded: tuple[str, Backbone] | None = None
         super().__init__(*self._build_agents())
 
@@ -135,12 +147,12 @@ class VQAModel(Agents):
         generator = ProgramGenerator(v.grammar, v.words, v.length, s.width, s.spectral_norm)
         return generator, ExecutionEngine(
             v.grammar,
-            FeatureStem(v.features, s.channels),
+            FeatureStem(v.features, s.channels, s.stabilised),
             s.channels,
             v.answers,
             modules=s.modules,
             hidden=s.hidden,
-            stabilised=False,
+            stabilised=s.stabilised,
             channels_last=True,
         )
 

@@ -78,10 +78,11 @@ class ShapesSettings(ILSettings):
 
 
 def implied_defaults(settings: ShapesSettings) -> dict[str, Any]:
-    "The published blocks need more data, more steps and a lower learning rate than the light ones."
+    "The published blocks need more data, more steps and another optimizer than the light ones."
     if settings.blocks != "published":
         return {}
-    return dict(stabilised=True, scenes=1000, channels=32, engine_lr=3e-3, interact_steps=450)
+    engine = dict(stabilised=True, channels=32, engine_optimizer="soap", engine_lr=3e-3)
+    return engine | dict(scenes=1000, interact_steps=600 if settings.modules == "vector" else 150)
 
 
 class ShapesAgents(Agents):
@@ -189,7 +190,7 @@ class ShapesTrainer(Trainer):
 
     def state(self) -> dict[str, Any]:
         if self.run.arm == "film":
-            return {"model": self.model, "optimizer": self.optimizer.adamw}
+            return {"model": self.model, "optimizer": self.optimizer.optimizer}
         return self.il.checkpointed()
 
     def step(self, step: int) -> Losses:

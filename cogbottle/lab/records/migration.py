@@ -14,6 +14,8 @@ from .results import Record
 from ..training.recipe import Recipe
 from ..training.settings import S
 
+_VQA: dict[str, Any] = dict(bf16=False, fp16=False, by_image=False)
+_VQA |= dict(stabilised=False, engine_optimizer="adam", curriculum=0.0)
 _LABELS = dict(labels=None, label_column=None)
 _CLASSIFIER = dict(fp16=False, inherit=False, described=None, vit_init="timm", **_LABELS)
 _CLASSIFIER |= dict(probe=False, freeze_statistics=False)
@@ -23,9 +25,9 @@ _PAIRS = dict(hold_out=False, split="test", least_crop=0.9, cached_side=0)
 
 ADDED_SETTINGS: dict[str, dict[str, Any]] = {
     "il-shapes": dict(modules="attention", blocks="light", weight_decay=0.0)
-    | dict(stabilised=False, scenes=56),
-    "il-clevr": dict(bf16=False, fp16=False, by_image=False),
-    "il-gqa": dict(bf16=False, fp16=False, by_image=False),
+    | dict(stabilised=False, scenes=56, engine_optimizer="adam"),
+    "il-clevr": _VQA,
+    "il-gqa": _VQA,
     "sam-digits": dict(rho_random=11.0),
     "sam-cifar10": dict(split_lists=False, early_stopping=False, **_CLASSIFIER),
     "sam-forgetting": dict(split_lists=False, **_CLASSIFIER),
