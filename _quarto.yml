@@ -40,7 +40,9 @@ website:
           - nbs/ch2_il/l09_phases.ipynb
           - nbs/ch2_il/l10_evidence.ipynb
           - nbs/ch2_il/l11_bottleneck.ipynb
-          - nbs/ch2_il/l12_clevr.ipynb
+          - nbs/ch2_il/l12_supervision.ipynb
+          - nbs/ch2_il/l13_clevr.ipynb
+          - nbs/ch2_il/l14_clevr_grid.ipynb
       - section: "3. Perturbed forgetting"
         contents:
           - nbs/ch3_sam/l01_curvature.ipynb

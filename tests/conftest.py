@@ -62,9 +62,15 @@ def interrupted():
     return interrupt
 
 
+TINY_REAL = (
+    *("generations=2", "interact_steps=5", "generator_steps=3", "engine_steps=2", "batch_size=8"),
+    *("true_programs=2", "transmit_questions=3", "width=8", "channels=4", "hidden=8"),
+)
+
 TINY = {
     "il-shapes": ("generations=2", "interact_steps=5", "generator_steps=3", "engine_steps=2"),
     "il-closure": ("steps=16", "questions=100", "eval_size=8", "batch_size=8", "width=8"),
+    "il-clevr-grid": (*TINY_REAL, "questions=40", "eval_size=4"),
     "sam-digits": ("steps=16", "width=8"),
     "sparo-shapes": ("steps=16", "batch_size=8", "eval_size=64", "width=8", "slots=4"),
     "outlook-bottleneck": (
@@ -78,11 +84,6 @@ TINY = {
     ),
 }
 
-
-TINY_REAL = (
-    *("generations=2", "interact_steps=5", "generator_steps=3", "engine_steps=2", "batch_size=8"),
-    *("true_programs=2", "transmit_questions=3", "width=8", "channels=4", "hidden=8"),
-)
 
 TINY_VIT = ("image_size=4", "patch=2", "width=8", "depth=1", "heads=1", "sharpness_images=2")
 TINY_CIFAR = {

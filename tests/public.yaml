@@ -85,8 +85,9 @@ cogbottle data check: [needs PATH@0, -h, --help, --scenes FILE=None, --json]
 il-shapes arms: [baseline, il, oracle, plain, film]
 il-shapes settings: [device, checkpoint_seconds, tensorboard, true_programs, generations, interact_steps,
   generator_steps, engine_steps, engine_restart, batch_size, true_share, student_true_share,
-  generator_lr, student_lr, engine_lr, anneal, reinforce_weight, entropy_bonus, weight_decay,
-  spectral_norm, modules, blocks, stabilised, scenes, transmit_samples, width, channels]
+  generator_lr, student_lr, engine_lr, engine_optimizer, anneal, reinforce_weight, entropy_bonus,
+  weight_decay, spectral_norm, modules, blocks, stabilised, scenes, transmit_samples, width,
+  channels]
 il-shapes presets: [quick]
 il-shapes metrics: [program_accuracy, accuracy_iid, accuracy_ood]
 il-closure arms: [clevr, mixed]
@@ -96,12 +97,25 @@ il-closure presets: [quick]
 il-closure metrics: [accuracy_iid, accuracy_ood, program_accuracy_iid, program_accuracy, accuracy_and_mat_spa,
   accuracy_or_mat, accuracy_or_mat_spa, accuracy_compare_mat, accuracy_compare_mat_spa, accuracy_embed_spa_mat,
   accuracy_embed_mat_spa]
+il-clevr-grid arms: [baseline, il, oracle]
+il-clevr-grid settings: [device, checkpoint_seconds, tensorboard, bf16, fp16, channels_last,
+  compile, recompute, true_programs, generations, interact_steps, generator_steps, engine_steps,
+  engine_restart, batch_size, true_share, student_true_share, generator_lr, student_lr, engine_lr,
+  engine_optimizer, anneal, reinforce_weight, entropy_bonus, weight_decay, spectral_norm, transmit_questions,
+  by_image, curriculum, modules, stabilised, width, channels, hidden, questions, eval_size]
+il-clevr-grid presets: [quick]
+il-clevr-grid metrics: [program_accuracy, accuracy_ood, accuracy_iid, program_accuracy_iid,
+  accuracy_train, program_accuracy_train, accuracy_and_mat_spa, accuracy_or_mat, accuracy_or_mat_spa,
+  accuracy_compare_mat, accuracy_compare_mat_spa, accuracy_embed_spa_mat, accuracy_embed_mat_spa,
+  program_accuracy_and_mat_spa, program_accuracy_or_mat, program_accuracy_or_mat_spa, program_accuracy_compare_mat,
+  program_accuracy_compare_mat_spa, program_accuracy_embed_spa_mat, program_accuracy_embed_mat_spa]
 il-clevr arms: [baseline, il, baseline-vector, il-vector, oracle]
 il-clevr settings: [device, checkpoint_seconds, tensorboard, bf16, fp16, channels_last, compile,
   recompute, true_programs, generations, interact_steps, generator_steps, engine_steps, engine_restart,
-  batch_size, true_share, student_true_share, generator_lr, student_lr, engine_lr, anneal, reinforce_weight,
-  entropy_bonus, weight_decay, spectral_norm, transmit_questions, by_image, modules, width,
-  channels, hidden, backbone, cache, limit, closure, closure_split]
+  batch_size, true_share, student_true_share, generator_lr, student_lr, engine_lr, engine_optimizer,
+  anneal, reinforce_weight, entropy_bonus, weight_decay, spectral_norm, transmit_questions,
+  by_image, curriculum, modules, stabilised, width, channels, hidden, backbone, cache, limit,
+  closure, closure_split]
 il-clevr presets: [quick]
 il-clevr metrics: [program_accuracy, accuracy_ood, accuracy_iid, program_accuracy_iid, accuracy_train,
   program_accuracy_train, accuracy_and_mat_spa, accuracy_or_mat, accuracy_or_mat_spa, accuracy_compare_mat,
@@ -111,9 +125,9 @@ il-clevr metrics: [program_accuracy, accuracy_ood, accuracy_iid, program_accurac
 il-gqa arms: [baseline, il, oracle]
 il-gqa settings: [device, checkpoint_seconds, tensorboard, bf16, fp16, channels_last, compile,
   recompute, true_programs, generations, interact_steps, generator_steps, engine_steps, engine_restart,
-  batch_size, true_share, student_true_share, generator_lr, student_lr, engine_lr, anneal, reinforce_weight,
-  entropy_bonus, weight_decay, spectral_norm, transmit_questions, by_image, modules, width,
-  channels, hidden, backbone, cache, limit]
+  batch_size, true_share, student_true_share, generator_lr, student_lr, engine_lr, engine_optimizer,
+  anneal, reinforce_weight, entropy_bonus, weight_decay, spectral_norm, transmit_questions,
+  by_image, curriculum, modules, stabilised, width, channels, hidden, backbone, cache, limit]
 il-gqa presets: [quick]
 il-gqa metrics: [program_accuracy, accuracy_ood, accuracy_iid, program_accuracy_iid, accuracy_train,
   program_accuracy_train]

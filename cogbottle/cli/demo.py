@@ -21,14 +21,23 @@ from statistics import fmean
 from subprocess import DEVNULL, PIPE, Popen
 
 import matplotlib
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from .catalogue import find_recipe
+from .course import find_course
 from .running import load_model, settings_of
 from ..lab.errors import UsageError
 from ..lab.records import results
-from ..lab.teaching.plots import plot_curves, plot_seeds, use_style
+from cogbottle.lab.teaching.plots import (
+    INK,
+    arm_colour,
+    paired_difference,
+    plot_curves,
+    plot_seeds,
+    use_style,
+)
 from ..lab.training.runs import RunFolder
 
 
@@ -45,6 +54,7 @@ class Part:
     showcase: str  # the module that draws what the trained models do
     caveat: str
     overrides: Sequence[str] = ()  # on top of the quick preset
+    records: Sequence[str] = ()  # the course's own runs of the same comparison, to show beside it
 
 
 _TABLES = tomllib.loads((files("cogbottle.cli") / "demo.toml").read_text("utf-8"))
@@ -109,6 +119,38 @@ def describe_ranking(record: results.Record, metric: str) -> str:
     name = metric.replace("_", " ").capitalize()
     return " ".join([f"{name}, with {_describe_seeds(record)}: {means}.", *verdicts])
 
+# %% ../../nbs/cli/demo.ipynb #88d65896
+def _paired_runs(part: Part, record: results.Record) -> dict[str, results.Record]:
+    "The demo's record, and the course's as one, by their labels."
+    stored = [results.read_record(find_course() / "results" / f"{n}.json") for n in part.records]
+    pooled = stored[0].copy()
+    pooled["runs"] = [run for each in stored for run in each["runs"]]
+    return {"this demo": record, "the course's longer runs": pooled}
+
+
+def _gains(part: Part, record: results.Record) -> dict[str, str] | None:
+    "A figure of each seed's gain, and the intervals in words."
+    if not part.records or part.seeds < 2:
+        return None
+    baseline, *_, method = find_recipe(part.recipe).default_arms
+    figure, sources, words = Figure(figsize=(9, 3.1)), _paired_runs(part, record), []
+    for column, metric in enumerate(part.metrics, start=1):
+        ax = figure.add_subplot(1, len(part.metrics), column, title=metric.replace("_", " "))
+        for place, (label, source) in enumerate(sources.items()):
+            ours, theirs = (results.scores(source, arm, metric) for arm in (method, baseline))
+            gain, offsets = paired_difference(ours, theirs), np.linspace(-0.3, 0.1, len(ours))
+            points = 100 * np.subtract(ours, theirs)
+            ax.scatter(place + offsets, points, s=18, alpha=0.8, color=arm_colour(method))
+            ax.errorbar(place + 0.25, gain.mean, gain.high - gain.mean, fmt="o", color=INK)
+            if column == 1:
+                words.append(f"{gain} in {label}, over {len(ours)} seeds")
+        ax.axhline(0, color=INK, lw=0.8)
+        ax.set_xticks((0, 1), ("this demo", "the course"))
+        ax.set(xlim=(-0.6, 1.6), ylabel=f"{method} minus {baseline} (points)")
+    name = part.metrics[0].replace("_", " ")
+    lead = f"In points of {name}, with a 95% interval, {method} minus {baseline} is"
+    return {"figure": _base64_png(figure), "finding": f"{lead} {'; and '.join(words)}."}
+
 # %% ../../nbs/cli/demo.ipynb #16f4b618
 def _base64_png(figure: Figure) -> str:
     png = BytesIO()
@@ -147,6 +189,7 @@ def _section(part: Part, folder: Path, record: results.Record) -> dict[str, obje
         "finding": describe_ranking(record, part.metrics[0]),
         "table": results.summary_rows(record, part.metrics),
         "scores": _base64_png(_plot_scores(part, record)),
+        "gains": _gains(part, record),
         "curves": _base64_png(_plot_curves(part, record)),
         "showcase": _base64_png(chapter.showcase(settings_of(record), models)),
         "showcase_caption": chapter.CAPTION,
@@ -157,7 +200,7 @@ def run_demo(out: Path, say: Callable[[str], object], parts: Sequence[Part] = PA
     "Train `parts` into `out` and write the report. Returns the tables to print."
     sections, tables = [], []
     with RunFolder(out).locked(), matplotlib.rc_context():
-        say("Training three methods and their baselines: 3 to 7 minutes on two cores.")
+        say("Training three methods and their baselines: 5 to 10 minutes on two cores.")
         _train(parts, out, say)
         say("Writing the report.")
         use_style()

@@ -7,6 +7,9 @@ from cogbottle.cli.catalogue import find_recipe
 from cogbottle.cli.demo import PARTS, describe_ranking, run_demo
 from cogbottle.lab.errors import UsageError
 from cogbottle.lab.records.results import arms_of, read_record, summary_rows
+from cogbottle.lab.teaching.plots import compare_arms
+
+EXACT = "program_accuracy"
 
 
 @pytest.mark.trains
@@ -24,8 +27,10 @@ def test_the_demo_trains_every_arm_and_reports_what_it_measured(tiny, tmp_path):
             assert row in [re.split(" {2,}", line) for line in printed.splitlines()]
     assert sum("starts on cpu" in line for line in said) == 2 * 2 + 3 * 2 + 3
     captions = re.findall("<figcaption>(.*?)</figcaption>", page, re.DOTALL)
-    assert len(captions) == 9 and all(re.search(r"\d seed", caption) for caption in captions)
+    assert len(captions) == 10 and all(re.search(r"\d seed", caption) for caption in captions)
     assert all(link.startswith(("data:", "#")) for link in re.findall('(?:src|href)="(.*?)"', page))
+    own = compare_arms(read_record(out / "il-shapes/results.json"), "il", "baseline", EXACT)
+    assert f"{own} in this demo, over 2 seeds; and +11 (+0 to +22) in the course" in page
     assert "<script" not in page and str(tmp_path) not in page
 
 

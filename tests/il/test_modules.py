@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from cogbottle.il.modules import LIBRARIES, ExecutionEngine, TokenConvolution, convolve
+from cogbottle.il.modules import LIBRARIES, ExecutionEngine, PoolingHead, TokenConvolution, convolve
 from cogbottle.il.networks.light_modules import Move
 from cogbottle.il.programs import ARITIES, GRAMMAR, TOKENS, generated_splits
 from cogbottle.il.recipes.shapes import build_engine
@@ -163,3 +163,26 @@ def test_published_modules_train_in_mixed_precision(kind, side, stabilised):
     with torch.autocast("cpu", torch.bfloat16):
         engine(torch.randn(3, side, side, 4), programs).sum().backward()
     assert all(weight.grad.isfinite().all() for weight in engine.parameters())
+
+
+@pytest.mark.parametrize("kind", LIBRARIES)
+def test_a_step_moves_a_stabilised_kernel_less_around_its_centre(kind):
+    layer = LIBRARIES[kind]((0, 0, 1), 4, stabilised=True).inner
+
+    def kernel():  # with its 3 by 3 axes last
+        return layer.rescale(layer.weight[0]).movedim(-1, 1) if kind == "tensor" else layer.weight
+
+    before = kernel().detach().clone()
+    kernel().sum().backward()
+    torch.optim.Adam(layer.parameters(), lr=1.0).step()
+    moved = torch.tensor([[0.3, 0.3, 0.3], [0.3, 1.0, 0.3], [0.3, 0.3, 0.3]])
+    torch.testing.assert_close(before - kernel(), moved.expand(4, 4, 3, 3))
+
+
+def test_only_a_head_with_sums_tells_one_object_from_two():
+    one, two = torch.zeros(2, 1, 3, 3, 8)
+    one[0, 0, 0] = two[0, 0, 0] = two[0, 2, 2] = 1
+    torch.manual_seed(0)
+    plain, summing = PoolingHead(8, 16, 5), PoolingHead(8, 16, 5, summed=8)
+    torch.testing.assert_close(plain(one), plain(two))
+    assert (summing(one) - summing(two)).abs().max() > 1e-3

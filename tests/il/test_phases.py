@@ -5,7 +5,14 @@ import torch
 import torch.nn.functional as F
 
 from cogbottle.il.agents import interaction_losses
-from cogbottle.il.phases import interact, learn_engine, learn_generator, train_step, transmit
+from cogbottle.il.phases import (
+    AgentOptimizer,
+    interact,
+    learn_engine,
+    learn_generator,
+    train_step,
+    transmit,
+)
 from cogbottle.il.programs import PAD, decode, parse
 from cogbottle.il.recipes.shapes import RECIPE
 from cogbottle.lab.errors import UsageError
@@ -175,3 +182,20 @@ def test_a_run_resumes_exactly_from_every_phase(folder, interrupted, step, resta
     resumed, whole = fit(RECIPE, settings, "il", **where), fit(RECIPE, settings, "il", data=folder)
     torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
     assert resumed.history == whole.history
+
+
+@pytest.mark.parametrize("kind", ["adam", "soap"])
+def test_an_optimizer_that_is_reset_trains_like_a_new_one(kind):
+    torch.manual_seed(0)
+    start, inputs = torch.nn.Linear(3, 2), torch.randn(8, 3)
+    run = Run("il", seed=0, device=torch.device("cpu"))
+    used, new = (AgentOptimizer(deepcopy(start), run, kind=kind) for _ in range(2))
+
+    def train(optimizer):
+        for _ in range(15):
+            optimizer.step(optimizer.agent(inputs).square().mean(), 0.01)
+        return optimizer.agent.weight.detach().clone()
+
+    assert not torch.equal(train(used), start.weight)
+    used.reset(start)
+    assert torch.equal(train(used), train(new))
