@@ -19,9 +19,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 from cogbottle.cli.catalogue import RECIPES, find_recipe
 from cogbottle.cli.commands import main
+from cogbottle.il.phases import AgentOptimizer
 from cogbottle.lab.records.checkpoints import load_checkpoint
 from cogbottle.lab.records.results import read_record
 from cogbottle.lab.training.distributed import join_world
+from cogbottle.lab.training.recipe import Run
 
 pytestmark = pytest.mark.trains
 
@@ -32,6 +34,8 @@ CASES = {name: (name, None, ()) for name in RECIPES} | {
     "pieces": ("sam-cifar10", "plain", ("micro_batch=3", "optimizer=sgd")),
     "sam-cifar10": ("sam-cifar10", "gsam-obf", ("micro_batch=3", "optimizer=sgd")),
     "il-vector": ("il-shapes", "il", ("modules=vector", "engine_restart=scratch")),
+    # SOAP's bases for a gradient of low rank are arbitrary, and rounding decides them.
+    **{n: (n, None, ("engine_optimizer=adam",)) for n in ("il-clevr", "il-clevr-grid", "il-gqa")},
     "film": ("il-shapes", "film", ()),
     "one pass": ("sparo-clip", "sparo", ("micro_batch=8", "recompute=true")),
 }
@@ -58,6 +62,15 @@ def gloo_threads():
     return sum(name.startswith("pt_gloo_runloop") for name in names)
 
 
+def weights_after_soap(world):
+    torch.manual_seed(0)
+    layer, inputs = torch.nn.Linear(6, 5), torch.randn(2, 2, 6)[world.rank]
+    optimizer = AgentOptimizer(layer, Run("il", world=world), kind="soap")
+    for _ in range(25):
+        optimizer.step(layer(inputs).square().mean(), 0.01)
+    return layer.weight.tolist()
+
+
 def one_of_two(folder):
     faulthandler.enable()  # torchrun reports a native crash without saying where
     commands = json.loads((folder / "commands.json").read_text())
@@ -75,6 +88,7 @@ def one_of_two(folder):
                 status = main(words)
             seen[case] = [status, averaged.call_count, out.getvalue(), err.getvalue()]
             dist.barrier()
+        seen["soap"] = weights_after_soap(world)
         seen["threads"] = [gloo_threads()]
     seen["threads"].append(gloo_threads())
     (folder / f"{world.rank}.json").write_text(json.dumps(seen))
@@ -117,6 +131,11 @@ def test_two_processes_end_with_the_weights_and_scores_of_one(together, small, c
     assert torch.dist(theirs, ours) / ours.norm() < (1e-9 if case in IN_DOUBLE else 1e-4)
     assert two["metrics"] == pytest.approx(one["metrics"], rel=1e-2, abs=1e-3)
     assert two["history"] == [pytest.approx(point, rel=1e-3, abs=1e-3) for point in one["history"]]
+
+
+def test_soap_keeps_the_processes_weights_identical(together):
+    _, (first, second) = together
+    assert first["soap"] == second["soap"]
 
 
 def finished(folder, processes):

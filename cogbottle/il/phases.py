@@ -110,6 +110,9 @@ class AgentOptimizer:
         self.run.world.backward(self.precision.scaler.scale(loss), weights)
         self.optimizer.param_groups[0]["lr"] = lr
         self.precision.update(self.optimizer, weights, clip=1.0)
+        for state in self.optimizer.state.values():
+            if "Q" in state:  # SOAP's bases, laid out as a checkpoint restores them, to round alike
+                state["Q"] = [basis.contiguous() if len(basis) else basis for basis in state["Q"]]
 
     def reset(self, source: nn.Module) -> None:
         "Give the agent the weights of `source`, and clear the optimizer's state."

@@ -59,7 +59,7 @@ def test_large_maps_match_the_loop(kind, programs):
 def conv(layer, token, maps):
     """PyTorch's own convolution of one map, with channels last."""
     stacked = isinstance(layer, TokenConvolution)
-    weight = layer.weight[token].permute(0, 3, 1, 2) if stacked else layer.weight
+    weight = layer.rescale(layer.weight[token]).permute(0, 3, 1, 2) if stacked else layer.weight
     bias = layer.bias[token] if stacked else layer.bias
     return F.conv2d(maps.permute(2, 0, 1), weight, bias, padding="same").permute(1, 2, 0)
 

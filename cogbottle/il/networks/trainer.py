@@ -92,7 +92,7 @@ class ILTrainer:
 
     `settings` are those of `il-shapes`, with its defaults but for `engine_lr=0.003`:
     generations, interact_steps, generator_steps, engine_steps, engine_restart, batch_size,
-    true_share, student_true_share, generator_lr, student_lr, engine_lr, anneal,
+    true_share, student_true_share, generator_lr, student_lr, engine_lr, engine_optimizer, anneal,
     reinforce_weight, entropy_bonus and weight_decay. `cogbottle recipes il-shapes` explains each.
     `generations=1` is the baseline without iterated learning. `engine_restart="scratch"` goes back
     to the weights that the engine has now.

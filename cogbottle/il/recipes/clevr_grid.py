@@ -58,13 +58,13 @@ class GridSettings(TrainingSettings):
 class GridModel(VQAModel):
     def preprocess(self, image: Scene) -> Tensor:  # type: ignore[override]
         "The features of a scene from `grid_scene`."
-        return torch.from_numpy(scene_features(image))
+        return torch.from_numpy(scene_features(image)).float()
 
 
 def train_on_grid(settings: GridSettings, run: Run) -> VQATrainer:
     splits, rows = grid_data(settings.questions, settings.eval_size)
     corpus = Corpus(splits, CATEGORIES, CLEVR_ARITY.__getitem__, tuple(CLEVR_ARITY), in_files=False)
-    features = ImageFeatures(len(CHANNELS), "", lambda: rows)
+    features = ImageFeatures(len(CHANNELS), "", lambda: rows.astype("float16"))
     return VQATrainer(settings, run, corpus, features, GridModel)
 
 

@@ -81,7 +81,8 @@ def speed_up(parts: Sequence[nn.Module], settings: AnySpeedSettings, device: tor
     for part in parts:
         for layer in (each for each in part.modules() if isinstance(each, nn.Conv2d)):
             if device.type == "cuda" if wanted is None else wanted:
-                layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
+                for kernel in (weight for weight in layer.parameters() if weight.dim() == 4):
+                    kernel.data = kernel.data.to(memory_format=torch.channels_last)
             if device.type == "cpu" and (settings.bf16 or settings.fp16):
                 layer.forward = partial(_small_maps_in_32_bits, layer)  # type: ignore[method-assign]
         if settings.compile:

@@ -110,7 +110,9 @@ def test_transmission_holds_every_true_program_and_a_fresh_sample(small, clevr):
 
 
 def test_each_question_is_shown_its_own_image(small, clevr, backbone):
-    trainer = RECIPE.trainer(override(RECIPE.settings, small), Run("il", data=clevr))
+    trainer = RECIPE.trainer(
+        override(RECIPE.settings, [*small, "curriculum=0"]), Run("il", data=clevr)
+    )
     paths = [clevr / "images/train" / e.image for e in trainer.corpus.splits["train"].examples]
     literal = load_backbone(backbone)(paths, torch.device("cpu"))
     rows = trainer.il.sample(trainer.il.known_examples, trainer.settings.true_share, 0)
@@ -121,7 +123,9 @@ def test_each_question_is_shown_its_own_image(small, clevr, backbone):
 
 
 def test_batches_that_are_read_ahead_are_those_of_their_steps(small, clevr):
-    trainer = RECIPE.trainer(override(RECIPE.settings, small), Run("il", data=clevr))
+    trainer = RECIPE.trainer(
+        override(RECIPE.settings, [*small, "curriculum=0"]), Run("il", data=clevr)
+    )
     for step in (0, 1, 2, 9, 10, 3):
         rows, batch = (
             trainer.il.sample(trainer.il.known_examples, 0.05, step),
@@ -306,10 +310,11 @@ def test_the_real_samples_run(run, real_data, out, name, scored):
 def test_batches_by_image_favour_no_question():
     image_of = torch.tensor([0, 1, 2, 1, 2, 2, 3, 2])
     groups, known, rng = ImageGroups(image_of), torch.arange(8) == 6, torch.Generator()
-    rows = torch.stack([groups.sample(known, 100, 0.2, rng) for _ in range(200)])
+    allowed = torch.ones(10_000, dtype=torch.bool)
+    rows = torch.stack([groups.sample(known, allowed, 100, 0.2, rng) for _ in range(200)])
     shares = rows.flatten().bincount() / rows.numel()
     torch.testing.assert_close(shares, 0.1 + 0.2 * known, rtol=0, atol=0.01)
-    many = ImageGroups(torch.arange(10_000) // 10).sample(torch.zeros(10_000) > 0, 40, 0.2, rng)
+    many = ImageGroups(torch.arange(10_000) // 10).sample(~allowed, allowed, 40, 0.2, rng)
     assert (many // 10).unique_consecutive(return_counts=True)[1].tolist() == [10] * 4
 
 

@@ -72,5 +72,5 @@ def test_a_saved_model_answers_about_a_scene(tiny, tmp_path):
     main(["run", "il-clevr-grid", "--arms=il", f"--out={tmp_path}", *tiny["il-clevr-grid"]])
     model, scene = cogbottle.load_model(tmp_path), grid_scene(Random(0))
     answer, program, _ = model.answer("How many cubes are there?", scene)
-    features = torch.from_numpy(scene_features(scene))[None]
+    features = torch.from_numpy(scene_features(scene)).float()[None]
     assert model.ask(["How many cubes are there?"], features) == [(program.prefix(), answer)]
