@@ -37,8 +37,10 @@ function report(answers) {
   }
 
   const errors = answers.length - right.length;
-  byId("finding").textContent = looksLikeGuessing(answers)
-    ? "Too many of these answers were wrong to tell them from guesses, so the times mean little."
+  const guessed = [...new Set(answers.map((a) => a.block))]
+    .filter((block) => looksLikeGuessing(answers.filter((a) => a.block === block)));
+  byId("finding").textContent = guessed.length
+    ? `Too many answers in ${guessed.join(" and ")} search were wrong to tell them from guesses, so those times mean little.`
     : `Median times of your ${right.length} right answers. You made ${errors} ${errors === 1 ? "mistake" : "mistakes"}.`;
   byId("key").textContent = "Blue: feature. Orange: conjunction. Dots: you. Dashed: Treisman and Gelade (1980).";
   drawTable([

@@ -96,6 +96,18 @@ def test_slopes_by_touch_on_a_phone(start_task):
     assert subject.frame.locator("#charts circle").count() == 16 and subject.frame.evaluate(FITS)
 
 
+def test_guessing_in_one_search_is_not_hidden_by_the_other(start_task):
+    subject = start_task(search_task(repeats=4), DESKTOP)
+    subject.press("start")
+    for _ in range(4 + 32):
+        subject.search("feature", (10, 2))
+    subject.press("start")
+    for _ in range(4 + 32):
+        subject.after(1000)
+        subject.say(False)
+    assert "answers in conjunction search were wrong" in subject.frame.inner_text("#finding")
+
+
 def test_early_answers_and_pauses_lose_no_trial_and_guesses_are_called_guesses(start_task):
     subject = start_task(change_task(repeats=1), DESKTOP)
     subject.press("start")
